@@ -1,0 +1,32 @@
+"""Graphs are immutable, so that what was checked and packed once stays true."""
+
+import operator
+from typing import Any
+
+import numpy as np
+
+from spikeport.errors import ModelError
+
+
+def frozen(values: Any, dtype: Any = None) -> np.ndarray:
+    """A read-only array that no caller can change behind the graph's back."""
+    array = np.asarray(values, dtype=dtype, order="C")
+    if array.flags.writeable or not array.flags.owndata:
+        array = array.copy()
+        array.flags.writeable = False
+    return array
+
+
+def whole_numbers(values: Any, what: str, least: int, length: int | None = None) -> tuple[int, ...]:
+    """Sizes, strides and the like as a tuple of Python ints."""
+    numbers = tuple(operator.index(value) for value in values)
+    if any(number < least for number in numbers) or length not in (None, len(numbers)):
+        count = f"{length} " if length else ""
+        raise ModelError(f"{what} must be {count}whole numbers of at least {least}, not {numbers}.")
+    return numbers
+
+
+def set_fields(instance: object, **values: Any) -> None:
+    """Normalize the fields of a frozen dataclass while it is being built."""
+    for name, value in values.items():
+        object.__setattr__(instance, name, value)

@@ -1,0 +1,92 @@
+"""The .spk file: a zip of manifest.json and .npy arrays. See docs/formats.md."""
+
+import json
+import zipfile
+from dataclasses import fields, is_dataclass
+from typing import Any
+
+import numpy as np
+
+from spikeport.errors import FileError, ModelError
+from spikeport.files import PathLike, check_unpacked_size, reading, replacing
+from spikeport.graph.program import IntegerPopulation, Program
+from spikeport.graph.structure import Firing, Input, Projection
+from spikeport.graph.weights import Convolution, Dense, Sparse
+
+FORMAT = "spikeport"
+VERSION = 1
+MANIFEST = "manifest.json"
+
+# These names and the classes' field names are the format: changing one needs a new version.
+_KINDS: dict[str, type] = {
+    "program": Program,
+    "input": Input,
+    "population": IntegerPopulation,
+    "firing": Firing,
+    "projection": Projection,
+    "dense": Dense,
+    "sparse": Sparse,
+    "convolution": Convolution,
+}
+_KIND_NAMES = {kind: name for name, kind in _KINDS.items()}
+
+
+def write_program(program: Program, path: PathLike) -> None:
+    arrays: dict[str, np.ndarray] = {}
+    manifest = {"format": FORMAT, "version": VERSION, "program": _encode(program, arrays)}
+    try:
+        text = json.dumps(manifest, indent=1, allow_nan=False)
+    except (TypeError, ValueError) as error:
+        raise ModelError(f"A program's metadata must be JSON data: {error}.") from error
+    with replacing(path) as draft, zipfile.ZipFile(draft, "w") as archive:
+        # A ZipInfo carries no clock time, so equal programs give equal files.
+        archive.writestr(zipfile.ZipInfo(MANIFEST), text)
+        for name, array in arrays.items():
+            with archive.open(zipfile.ZipInfo(name), "w", force_zip64=True) as member:
+                np.lib.format.write_array(member, array, allow_pickle=False)
+
+
+def read_program(path: PathLike) -> Program:
+    with reading(path, "a .spk file") as source, zipfile.ZipFile(source) as archive:
+        check_unpacked_size(sum(member.file_size for member in archive.infolist()))
+        manifest = json.loads(archive.read(MANIFEST))
+        if manifest["format"] != FORMAT or manifest["program"]["kind"] != "program":
+            raise FileError("this archive does not hold a spikeport program.")
+        if manifest["version"] != VERSION:
+            raise FileError(
+                f"its format is version {manifest['version']}, and this spikeport reads "
+                f"version {VERSION}. Upgrade spikeport."
+            )
+        program: Program = _decode(manifest["program"], archive)
+        return program
+
+
+def _encode(value: Any, arrays: dict[str, np.ndarray]) -> Any:
+    if is_dataclass(value):
+        members = {each.name: _encode(getattr(value, each.name), arrays) for each in fields(value)}
+        return {"kind": _KIND_NAMES[type(value)]} | members
+    if isinstance(value, np.ndarray):
+        if value.ndim == 0:
+            return value.item()
+        name = f"arrays/{len(arrays)}.npy"
+        arrays[name] = value
+        return {"kind": "array", "file": name}
+    if isinstance(value, tuple):
+        return [_encode(item, arrays) for item in value]
+    if isinstance(value, str | int | float | None):
+        return value
+    return {"kind": "json", "value": dict(value)}
+
+
+def _decode(value: Any, archive: zipfile.ZipFile) -> Any:
+    if isinstance(value, list):
+        return tuple(_decode(item, archive) for item in value)
+    if not isinstance(value, dict):
+        return value
+    kind = value.pop("kind")
+    if kind == "json":
+        return value["value"]
+    if kind == "array":
+        with archive.open(value["file"]) as member:
+            return np.lib.format.read_array(member, allow_pickle=False)
+    return _KINDS[kind](**{name: _decode(member, archive) for name, member in value.items()})

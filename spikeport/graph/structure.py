@@ -1,0 +1,265 @@
+"""What the float and the integer graph share: ports, firing rules, projections and topology."""
+
+from __future__ import annotations
+
+import graphlib
+import itertools
+import math
+import operator
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, Generic, Literal, TypeVar, get_args
+
+import numpy as np
+
+from spikeport.errors import ModelError, check_choice
+from spikeport.graph.arrays import frozen, set_fields, whole_numbers
+from spikeport.graph.weights import Weights
+
+MAX_COUNT = 2**15 - 1  # a message between cores carries 16 signed bits
+MAX_NEURONS = 2**27
+MAX_LAYERS = 10_000
+MAX_DELAY = 4096
+
+Reset = Literal["value", "subtract", "none"]
+Timing = Literal["now", "next", "both"]
+
+
+@dataclass(frozen=True, eq=False)
+class Node:
+    """Anything that a projection can leave."""
+
+    name: str
+    shape: tuple[int, ...]
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.name, str) or not self.name:
+            raise ModelError(f"A layer's name must be some text, not {self.name!r}.")
+        set_fields(self, shape=whole_numbers(self.shape, f"{self.name}: its shape", 1))
+        if self.size > MAX_NEURONS:
+            raise ModelError(f"{self.name}: {self.size:,} neurons; the limit is {MAX_NEURONS:,}.")
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+
+@dataclass(frozen=True, eq=False)
+class Input(Node):
+    """The input port. It carries whole spike counts or, if `graded`, real values.
+
+    A Program receives a graded value x as the integer round(x * scale).
+    """
+
+    graded: bool = False
+    scale: float = 1.0
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        set_fields(self, graded=bool(self.graded), scale=float(self.scale))
+        if not 0 < self.scale < math.inf or (self.scale != 1 and not self.graded):
+            raise ModelError(f"{self.name}: its scale must be positive, and 1 for spikes.")
+
+
+@dataclass(frozen=True)
+class Firing:
+    """When a neuron spikes, and what that does to its voltage v.
+
+    inclusive: fire at v >= threshold, not only at v > threshold.
+    reset: set v to the reset level, subtract the level once a spike, or leave v alone.
+    timing: "now" resets in the step of the spike. "next" resets a step later, after that step's
+        input and before its comparison. "both" resets now and, where v is still past the
+        threshold, compares the next step as "next" would (snnTorch's `reset_delay=False`).
+    max_spikes: above one, the neuron emits floor(v / threshold) spikes, up to this many.
+    """
+
+    inclusive: bool = False
+    reset: Reset = "value"
+    timing: Timing = "now"
+    max_spikes: int = 1
+
+    def __post_init__(self) -> None:
+        check_choice("reset", self.reset, get_args(Reset))
+        check_choice("reset timing", self.timing, get_args(Timing))
+        set_fields(self, inclusive=bool(self.inclusive), max_spikes=operator.index(self.max_spikes))
+        if not 1 <= self.max_spikes <= MAX_COUNT:
+            raise ModelError(f"Spikes a step must be 1 to {MAX_COUNT}, not {self.max_spikes}.")
+        if self.max_spikes > 1 and (self.timing != "now" or not self.inclusive):
+            raise ModelError("Several spikes a step need an inclusive threshold and timing 'now'.")
+
+
+@dataclass(frozen=True, eq=False)
+class Neurons(Node):
+    """A population. With `firing=None` it never spikes, and sends its voltage instead.
+
+    A parameter is kept as one value if all neurons share it, and otherwise as a flat array.
+    """
+
+    firing: Firing | None = field(default_factory=Firing)
+
+    @property
+    def graded(self) -> bool:
+        return self.firing is None
+
+    @property
+    def binary(self) -> bool:
+        return self.firing is not None and self.firing.max_spikes == 1
+
+    def _per_neuron(self, parameter: str) -> np.ndarray:
+        values = np.asarray(getattr(self, parameter), dtype=np.float64)
+        if values.size not in (1, self.size):
+            raise ModelError(
+                f"{self.name}: {parameter} has {values.size} values for {self.size} neurons."
+            )
+        if np.isnan(values).any():
+            raise ModelError(f"{self.name}: {parameter} holds NaN. Training may have diverged.")
+        values = values.ravel()
+        return frozen(values[0] if (values == values[0]).all() else values)
+
+    def _check_divisor(self, threshold: np.ndarray) -> None:
+        if self.firing and self.firing.max_spikes > 1 and threshold.min() <= 0:
+            raise ModelError(f"{self.name}: several spikes a step need a positive threshold.")
+
+
+@dataclass(frozen=True, eq=False)
+class Projection:
+    """What `source` sends at step t reaches `target` at t + `delay`.
+
+    In a Program the weighted sum is shifted left by `exponent`; a negative one floors it.
+    """
+
+    source: str
+    target: str
+    weights: Weights
+    delay: int = 0
+    exponent: int = 0
+
+    def __post_init__(self) -> None:
+        set_fields(self, delay=operator.index(self.delay), exponent=operator.index(self.exponent))
+        if not 0 <= self.delay <= MAX_DELAY:
+            raise ModelError(f"{self.label}: a delay of {self.delay} is not 0 to {MAX_DELAY} steps.")
+
+    @property
+    def label(self) -> str:
+        return f"{self.source} -> {self.target}"
+
+
+PopulationT = TypeVar("PopulationT", bound=Neurons)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Graph(Generic[PopulationT]):
+    """Populations joined by projections, kept in the order in which one step evaluates them.
+
+    `notes` are the choices that were made for the user. `metadata` is any JSON data.
+    """
+
+    input: Input
+    populations: tuple[PopulationT, ...]
+    projections: tuple[Projection, ...]
+    output: str
+    dt: float | None = None
+    notes: tuple[str, ...] = ()
+    metadata: Mapping[str, Any] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        set_fields(self, projections=tuple(self.projections), notes=tuple(map(str, self.notes)))
+        if self.dt is not None:
+            set_fields(self, dt=float(self.dt))
+        self._check_names()
+        for projection in self.projections:
+            self._check_ends(projection)
+        self._check_reachable()
+        set_fields(self, populations=self._in_step_order())
+
+    def __repr__(self) -> str:
+        nodes = ", ".join(f"{node.name}{list(node.shape)}" for node in self.nodes.values())
+        return f"{type(self).__name__}({nodes})"
+
+    @property
+    def nodes(self) -> dict[str, Input | PopulationT]:
+        """The input, then the populations, by name."""
+        return {self.input.name: self.input} | {each.name: each for each in self.populations}
+
+    def node(self, name: str) -> Input | PopulationT:
+        return self.input if name == self.input.name else self.population(name)
+
+    def population(self, name: str) -> PopulationT:
+        if name not in self._by_name:
+            check_choice("layer", name, self._by_name)
+        return self._by_name[name]
+
+    def incoming(self, name: str) -> list[Projection]:
+        return self._incoming[name]
+
+    @cached_property
+    def _by_name(self) -> dict[str, PopulationT]:
+        return {population.name: population for population in self.populations}
+
+    @cached_property
+    def _incoming(self) -> dict[str, list[Projection]]:
+        incoming: dict[str, list[Projection]] = {name: [] for name in self._by_name}
+        for projection in self.projections:
+            incoming[projection.target].append(projection)
+        return incoming
+
+    def _check_names(self) -> None:
+        if len(self.populations) > MAX_LAYERS:
+            raise ModelError(f"{len(self.populations):,} layers; the limit is {MAX_LAYERS:,}.")
+        names = Counter(node.name for node in (self.input, *self.populations))
+        name, uses = names.most_common(1)[0]
+        if uses > 1:
+            raise ModelError(f"Two layers are called {name!r}. Rename one.")
+        if self.output not in self._by_name:
+            raise ModelError(f"The output {self.output!r} is not a layer of neurons.")
+
+    def _check_ends(self, projection: Projection) -> None:
+        known_source = projection.source in self._by_name or projection.source == self.input.name
+        if not known_source or projection.target not in self._by_name:
+            raise ModelError(f"{projection.label}: the model has no such layer.")
+        sizes = self.node(projection.target).size, self.node(projection.source).size
+        if projection.weights.shape != sizes:
+            targets, sources = projection.weights.shape
+            raise ModelError(
+                f"{projection.label}: the weights map {sources} values to {targets}, "
+                f"but the layers have {sizes[1]} and {sizes[0]}."
+            )
+
+    def _check_reachable(self) -> None:
+        targets: dict[str, list[str]] = {name: [] for name in self.nodes}
+        for projection in self.projections:
+            targets[projection.source].append(projection.target)
+        frontier = [self.input.name]
+        while frontier:
+            frontier += targets.pop(frontier.pop(), [])
+        if targets:
+            raise ModelError(f"{next(iter(targets))}: no path leads here from the input.")
+
+    def _in_step_order(self) -> tuple[PopulationT, ...]:
+        position = {name: index for index, name in enumerate(self.nodes)}
+        immediate = [each for each in self.projections if each.delay == 0]
+        if all(position[each.source] < position[each.target] for each in immediate):
+            return tuple(self.populations)
+        sorter = graphlib.TopologicalSorter[str](dict.fromkeys(position, ()))
+        for projection in immediate:
+            sorter.add(projection.target, projection.source)
+        try:
+            order = list(sorter.static_order())
+        except graphlib.CycleError as error:
+            raise ModelError(
+                f"{' -> '.join(error.args[1])}: a loop needs a delay of at least one step."
+            ) from None
+        return tuple(self._by_name[name] for name in order if name != self.input.name)
+
+    def stages(self) -> list[tuple[PopulationT, ...]]:
+        """Runs of layers that must advance together. No stage depends on a later one."""
+        position = {name: index for index, name in enumerate(self.nodes, start=-1)}
+        ends = [0]
+        reach = 0
+        for index, population in enumerate(self.populations):
+            reach = max(reach, index, *(position[p.source] for p in self.incoming(population.name)))
+            if reach == index:
+                ends.append(index + 1)
+        return [self.populations[begin:end] for begin, end in itertools.pairwise(ends)]
