@@ -8,7 +8,7 @@ import math
 import operator
 from collections import Counter
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Generic, Literal, TypeVar, get_args
 
@@ -50,17 +50,26 @@ class Node:
 class Input(Node):
     """The input port. It carries whole spike counts or, if `graded`, real values.
 
-    A Program receives a graded value x as the integer round(x * scale).
+    A Program receives a graded value x as the integer round(x * scale). With `categories`, the
+    port is one-hot blocks of those sizes, and also takes an index for each block.
     """
 
     graded: bool = False
     scale: float = 1.0
+    categories: tuple[int, ...] = ()
 
     def __post_init__(self) -> None:
         super().__post_init__()
         set_fields(self, graded=bool(self.graded), scale=float(self.scale))
         if not 0 < self.scale < math.inf or (self.scale != 1 and not self.graded):
             raise ModelError(f"{self.name}: its scale must be positive, and 1 for spikes.")
+        set_fields(self, categories=whole_numbers(self.categories, f"{self.name}: categories", 1))
+        if self.categories and self.shape != (sum(self.categories),):
+            raise ModelError(f"{self.name}: its categories do not add up to its shape.")
+
+    def graded_up_to(self, peak: float) -> Input:
+        """This port for real values: `peak` takes 8 bits, which leaves 7 bits of headroom."""
+        return replace(self, graded=True, scale=2.0 ** math.floor(math.log2(255 / (peak or 1))))
 
 
 @dataclass(frozen=True)
@@ -139,7 +148,9 @@ class Projection:
     def __post_init__(self) -> None:
         set_fields(self, delay=operator.index(self.delay), exponent=operator.index(self.exponent))
         if not 0 <= self.delay <= MAX_DELAY:
-            raise ModelError(f"{self.label}: a delay of {self.delay} is not 0 to {MAX_DELAY} steps.")
+            raise ModelError(
+                f"{self.label}: a delay of {self.delay} is not 0 to {MAX_DELAY} steps."
+            )
 
     @property
     def label(self) -> str:

@@ -1,0 +1,57 @@
+"""From a torch-trained spiking network to a verified integer program for Lava."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+__version__ = "0.1.0"
+
+# Names load on first use, so that the command line starts at once.
+_HOMES = {
+    "api": ("export", "from_torch", "load", "quantize"),
+    "errors": ("SpikeportError", "SpikeportWarning"),
+    "graph": ("Network", "Program"),
+    "neuro_sim.energy": ("EnergyReport", "energy_report"),
+    "neuro_sim.result": ("Result",),
+    "neuro_sim.simulate": ("simulate",),
+    "neuro_sim.stream": ("Stream",),
+    "neuro_sim.verify": ("Verification", "verify"),
+}
+__all__ = [
+    "EnergyReport",
+    "Network",
+    "Program",
+    "Result",
+    "SpikeportError",
+    "SpikeportWarning",
+    "Stream",
+    "Verification",
+    "energy_report",
+    "export",
+    "from_torch",
+    "load",
+    "quantize",
+    "simulate",
+    "verify",
+]
+
+if TYPE_CHECKING:
+    from spikeport.api import export, from_torch, load, quantize
+    from spikeport.errors import SpikeportError, SpikeportWarning
+    from spikeport.graph import Network, Program
+    from spikeport.neuro_sim.energy import EnergyReport, energy_report
+    from spikeport.neuro_sim.result import Result
+    from spikeport.neuro_sim.simulate import simulate
+    from spikeport.neuro_sim.stream import Stream
+    from spikeport.neuro_sim.verify import Verification, verify
+else:
+
+    def __getattr__(name: str) -> Any:
+        for home, names in _HOMES.items():
+            if name in names:
+                globals()[name] = getattr(importlib.import_module(f"spikeport.{home}"), name)
+                return globals()[name]
+        raise AttributeError(f"module 'spikeport' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return __all__

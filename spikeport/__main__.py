@@ -1,0 +1,3 @@
+from spikeport.cli import main
+
+main()

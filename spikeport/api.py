@@ -1,0 +1,77 @@
+"""The public functions that join the compiler to the simulator."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from spikeport.errors import FileError, ModelError, SpikeportError, check_choice, require_extra
+from spikeport.files import PathLike
+from spikeport.graph import Graph, Network, Program
+from spikeport.neuro_sim.inputs import Samples, as_array
+from spikeport.neuro_sim.simulate import check_model, check_program, run
+
+
+class Engine:
+    """The simulator, in the form in which the compiler takes it."""
+
+    run = staticmethod(run)
+
+    @staticmethod
+    def frames(model: Graph, inputs: Any) -> np.ndarray:
+        return Samples(model, inputs).checked()
+
+
+def from_torch(
+    module: Any, example: Any, *, graded: bool | None = None, output: str | None = None
+) -> Network:
+    """Import a torch module, and check the import against it. The module is left as it was.
+
+    `example` is shaped (samples, steps, *shape). Fractions or negative values in it make the input
+    graded, unless `graded` says otherwise. `output` names a layer to use in place of the result.
+    """
+    require_extra("torch", "torch")
+    from spikeport.compile.pytorch.read import read_module
+
+    return read_module(module, as_array(example), Engine, graded, output)
+
+
+def load(
+    path: PathLike, dt: float | None = None, reset: str | None = None, *, graded: bool = False
+) -> Network | Program:
+    """Read a .nir file as a Network, or a .spk file as a Program.
+
+    For NIR: `dt` is the time step in seconds, `reset` ("zero" or "subtract") overrides the file,
+    and `graded` makes the input real-valued.
+    """
+    suffix = Path(path).suffix.lower()
+    if suffix == ".nir":
+        from spikeport.compile.nir.read import read_nir
+
+        network = read_nir(path, dt, reset)
+        return replace(network, input=network.input.graded_up_to(1)) if graded else network
+    if suffix != ".spk":
+        raise FileError(f"{path}: a model file must end in .nir or .spk.")
+    if dt is not None or reset is not None or graded:
+        raise SpikeportError(f"{path} is compiled already; dt, reset and graded cannot change it.")
+    from spikeport.graph.spk import read_program
+
+    return read_program(path)
+
+
+def quantize(
+    network: Network, calibration: Any = None, weight_bits: int = 8, target: str = "loihi2"
+) -> Program:
+    """Turn a float Network into the chip's integers."""
+    from spikeport.compile.quantizer.quantize import quantize_network
+
+    return quantize_network(network, weight_bits)
+
+
+def export(program: Program, path: PathLike, to: str = "lava") -> None:
+    """Write a Program as a Lava package (a folder)."""
+    check_choice("export format", to, ("lava",))
+    from spikeport.compile.export_lava import export_lava
+
+    export_lava(check_program(program, "Export to Lava"), path)

@@ -1,0 +1,51 @@
+"""The `spikeport` command. Each module is one command, and imports what it needs when it runs."""
+
+import sys
+import warnings
+from typing import Annotated
+
+import typer
+
+from spikeport import __version__
+from spikeport.cli import compile, demo, energy, export, inspect, run, verify
+from spikeport.errors import SpikeportError
+
+app = typer.Typer(
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+for module in (demo, compile, inspect, run, verify, energy, export):
+    app.command(module.__name__.rpartition(".")[2])(module.command)
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        print(f"spikeport {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Show the version.")
+    ] = False,
+) -> None:
+    """From a torch-trained spiking network to a verified integer program for Lava."""
+
+
+def main(arguments: list[str] | None = None) -> None:
+    with warnings.catch_warnings():
+        warnings.showwarning = lambda message, *_, **__: print(
+            f"warning: {message}", file=sys.stderr
+        )
+        try:
+            app(arguments, prog_name="spikeport")
+        except SpikeportError as error:
+            print(f"error: {error}", file=sys.stderr)
+            sys.exit(2)
+        except MemoryError as error:
+            print(f"error: out of memory. {error}", file=sys.stderr)
+            sys.exit(2)

@@ -1,0 +1,79 @@
+"""Options and output that commands share."""
+
+from __future__ import annotations
+
+import json
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from spikeport.errors import FileError
+
+if TYPE_CHECKING:
+    from rich.console import Console
+
+    from spikeport.graph import Program
+
+ModelFile = Annotated[Path, typer.Argument(metavar="MODEL", help="A .spk or .nir file.")]
+ProgramFile = Annotated[Path, typer.Argument(metavar="PROGRAM", help="A .spk file.")]
+DataFile = Annotated[
+    Path,
+    typer.Argument(metavar="DATA", help=".npy, or .npz with `inputs` and perhaps `labels`."),
+]
+Json = Annotated[bool, typer.Option("--json", help="Print the result as JSON; the rest to stderr.")]
+Dt = Annotated[float | None, typer.Option(help="NIR: the time step in seconds.")]
+Reset = Annotated[str | None, typer.Option(help="NIR: zero or subtract, in place of the file's.")]
+Threads = Annotated[int | None, typer.Option(help="Engine threads. Default: all cores.")]
+
+
+def console(stderr: bool = False) -> Console:
+    from rich.console import Console
+
+    piped = not (sys.stderr if stderr else sys.stdout).isatty()
+    return Console(
+        stderr=stderr, markup=False, emoji=False, highlight=False, width=200 if piped else None
+    )
+
+
+def show(as_json: bool, data: Any, *parts: Any) -> None:
+    """Print `data` for a program, or `parts` for a person."""
+    if as_json:
+        print(json.dumps(data, indent=2))
+        return
+    for part in parts:
+        if isinstance(part, str):
+            print(part)
+        else:
+            console().print(part)
+
+
+def show_notes(notes: tuple[str, ...]) -> None:
+    for note in notes:
+        print(f"note: {note}", file=sys.stderr)
+
+
+@contextmanager
+def working(message: str) -> Iterator[Any]:
+    with console(stderr=True).status(message) as status:
+        yield status
+
+
+def load_program(path: Path) -> Program:
+    from spikeport.api import load
+    from spikeport.neuro_sim.simulate import check_program
+
+    if path.suffix.lower() == ".nir":
+        raise FileError(
+            f"{path} is a float model. First run: spikeport compile {path} -o MODEL.spk"
+        )
+    return check_program(load(path), "This command")
+
+
+def check_apart(output: Path, *inputs: Path | None) -> None:
+    for each in inputs:
+        if each and output.exists() and each.exists() and output.samefile(each):
+            raise FileError(f"Writing {output} would destroy an input. Choose another name.")

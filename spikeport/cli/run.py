@@ -1,0 +1,53 @@
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from spikeport.cli.common import DataFile, Dt, Json, ModelFile, Reset, Threads, check_apart, show
+
+
+def command(
+    model: ModelFile,
+    data: DataFile,
+    output: Annotated[
+        Path | None, typer.Option("--output", "-o", help="A .npz file to get `output`.")
+    ] = None,
+    backend: Annotated[str, typer.Option(help="engine, brian2 or lava.")] = "engine",
+    threads: Threads = None,
+    dt: Dt = None,
+    reset: Reset = None,
+    as_json: Json = False,
+) -> None:
+    """Run a program in integers, or a NIR model in float."""
+    import numpy as np
+
+    from spikeport.api import load
+    from spikeport.files import replacing
+    from spikeport.neuro_sim.data import load_data
+    from spikeport.neuro_sim.simulate import simulate
+
+    if output:
+        check_apart(output, model, data)
+    graph, given = load(model, dt, reset), load_data(data)
+    result = simulate(graph, given.inputs, backend, threads)
+    accuracy = None if given.labels is None else result.accuracy(given.labels)
+    spikes = {name: counts.spikes for name, counts in result.counts.items()}
+    lines = [
+        f"Ran {result.samples:,} sample(s) of {result.steps:,} steps: {sum(spikes.values()):,} spikes."
+    ]
+    if accuracy is not None:
+        lines.append(f"Accuracy: {accuracy:.2%}")
+    if output:
+        with replacing(output) as draft, draft.open("wb") as file:
+            np.savez(file, output=result.output, predictions=result.predictions)
+        lines.append(f"Wrote {output}")
+    summary = {
+        "backend": backend,
+        "samples": result.samples,
+        "steps": result.steps,
+        "spikes": spikes,
+        "accuracy": accuracy,
+        "predictions": result.predictions.tolist(),
+        "output": output and str(output),
+    }
+    show(as_json, summary, *lines)

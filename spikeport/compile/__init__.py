@@ -1,0 +1,1 @@
+"""Front ends, passes, the quantizer and exporters."""

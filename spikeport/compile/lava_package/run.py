@@ -1,0 +1,72 @@
+"""Run the network on Lava's CPU back end: python run.py inputs.npy outputs.npz"""
+
+import argparse
+import math
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from lava.magma.core.run_conditions import RunSteps
+from lava.magma.core.run_configs import Loihi2SimCfg
+from lava.proc.io import sink, source
+
+
+def run_samples(
+    model: Any, inputs: np.ndarray, period: int, on_start: Callable[[], None] = lambda: None
+) -> None:
+    """Feed integer inputs shaped (samples, steps, inputs), giving each sample `period` steps."""
+    samples, steps, size = inputs.shape
+    padded = np.pad(inputs, ((0, 0), (0, period - steps), (0, 0)))
+    feeder = source.RingBuffer(data=padded.reshape(-1, size).T.astype(np.int32))
+    feeder.s_out.connect(model.s_in)
+    feeder.create_runtime(Loihi2SimCfg(select_tag="fixed_pt"))
+    on_start()
+    for sample in range(samples):
+        if sample:
+            model.reset()
+        feeder.run(RunSteps(period))
+
+
+def as_integers(inputs: np.ndarray, port: dict[str, Any]) -> np.ndarray:
+    shape = tuple(port["shape"])
+    if inputs.ndim < 3 or inputs.shape[2:] not in (shape, (math.prod(shape),)) or not inputs.size:
+        raise SystemExit(f"Inputs must be shaped (samples, steps, *{shape}), not {inputs.shape}.")
+    integers = np.rint(inputs.astype(np.float64) * port["scale"])
+    if not np.all(np.abs(integers) < 2**15):
+        raise SystemExit("Inputs hold NaN, or a value too large for a 16-bit message.")
+    if not port["graded"] and (np.any(integers != inputs) or integers.min() < 0):
+        raise SystemExit("This model takes spikes: whole counts, none negative.")
+    return integers.reshape(*inputs.shape[:2], -1)
+
+
+def main() -> None:
+    from model import Model
+
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("inputs", type=Path, help=".npy, or .npz with `inputs`")
+    parser.add_argument("outputs", type=Path, help=".npz to write, with `output`")
+    arguments = parser.parse_args()
+    loaded = np.load(arguments.inputs)
+    model = Model()
+    given = loaded if isinstance(loaded, np.ndarray) else loaded["inputs"]
+    inputs = as_integers(given, model.graph["input"])
+
+    samples, steps, _ = inputs.shape
+    period = steps + model.latency
+    collector = sink.RingBuffer(shape=model.s_out.shape, buffer=samples * period)
+    model.s_out.connect(collector.a_in)
+    try:
+        run_samples(model, inputs, period)
+        collected = collector.data.get()
+    finally:
+        collector.stop()
+
+    last = model.specs[model.graph["output"]]
+    output = collected.T.reshape(samples, period, *last["shape"])[:, model.latency :]
+    output = output.astype(np.int16) if last["firing"] else output / last["message_scale"]
+    np.savez_compressed(arguments.outputs, output=output)
+
+
+if __name__ == "__main__":
+    main()

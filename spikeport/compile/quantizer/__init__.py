@@ -1,0 +1,1 @@
+"""From a float Network to a Program, one layer at a time. See docs/quantization.md."""

@@ -1,0 +1,1 @@
+"""Simulators, and what is measured with them."""

@@ -1,0 +1,82 @@
+"""Run a batch of samples on the engine, on several threads."""
+
+import os
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+
+from spikeport.errors import SpikeportError
+from spikeport.graph import Graph
+from spikeport.neuro_sim.engine import layout
+from spikeport.neuro_sim.engine.machine import Machine
+from spikeport.neuro_sim.engine.packing import pack
+from spikeport.neuro_sim.inputs import Samples
+from spikeport.neuro_sim.result import Counts, Overflows, Recording, Trace
+
+_NEURON_STEPS_WORTH_A_THREAD = 2**20
+
+
+def run_batch(
+    graph: Graph, samples: Samples, traces: dict[str, Trace], threads: int | None
+) -> Recording:
+    """Fill `traces`. Samples are independent, so the result is the same on any thread count."""
+    layer_of = {name: index for index, name in enumerate(graph.nodes)}
+    traced = [layer_of[name] for name, trace in traces.items() if trace.voltage is not None]
+    steps = samples.steps
+    pack(graph)
+    stop = threading.Event()
+
+    def run_part(first_sample: int, end_sample: int) -> np.ndarray:
+        first_row, end_row = first_sample * steps, end_sample * steps
+        machine = Machine(graph, end_row - first_row, traced)
+        counts = machine.new_counts(end_sample - first_sample)
+        for begin in range(first_row, end_row, machine.chunk_rows):
+            if stop.is_set():
+                break
+            end = min(begin + machine.chunk_rows, end_row)
+            frames = samples.frames(begin, end)
+            if machine.run(frames, begin - first_row, steps, counts) >= 0:
+                samples.check_counts(frames, begin)
+            for name, trace in traces.items():
+                output, *state = (_rows(array, begin, end) for array in trace.arrays().values())
+                machine.copy_output(layer_of[name], output)
+                if state:
+                    machine.copy_state(layer_of[name], *state)
+        return counts
+
+    parts = _thread_count(graph, samples, threads)
+    if parts == 1:
+        return recording_of(graph, run_part(0, samples.count), steps)
+    bounds = [samples.count * part // parts for part in range(parts + 1)]
+    with ThreadPoolExecutor(parts) as pool:
+        try:
+            counts = np.concatenate(list(pool.map(run_part, bounds[:-1], bounds[1:])))
+        finally:
+            stop.set()  # on an error or Ctrl-C, the others end after their chunk
+    return recording_of(graph, counts, steps)
+
+
+def recording_of(graph: Graph, counts: np.ndarray, steps: int) -> Recording:
+    """Name the kernel's counters."""
+    recording = Recording({}, {})
+    overflows = counts[:, :, [layout.WIDE_SUMS, layout.WRAPS, layout.SATURATIONS]].sum(axis=0)
+    for index, population in enumerate(graph.populations, start=1):
+        acs, macs, spikes = counts[:, index, [layout.ACS, layout.MACS, layout.SPIKES]].T
+        recording.counts[population.name] = Counts(acs, macs, spikes, population.size * steps)
+        recording.overflows[population.name] = Overflows(*overflows[index].tolist())
+    return recording
+
+
+def _rows(array: np.ndarray, begin: int, end: int) -> np.ndarray:
+    return array.reshape(array.shape[0] * array.shape[1], -1)[begin:end]
+
+
+def _thread_count(graph: Graph, samples: Samples, threads: int | None) -> int:
+    if threads is None:
+        work = samples.count * samples.steps * sum(node.size for node in graph.nodes.values())
+        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+        threads = max(1, min(cores or 1, work // _NEURON_STEPS_WORTH_A_THREAD))
+    if threads < 1:
+        raise SpikeportError(f"threads must be at least 1, not {threads}.")
+    return min(threads, samples.count)

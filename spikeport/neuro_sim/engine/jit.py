@@ -1,0 +1,58 @@
+"""How kernels are compiled and cached."""
+
+import functools
+import hashlib
+import threading
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numba
+from numba.core import types
+from numba.extending import overload
+
+from spikeport.files import cache_folder
+
+# Kernels allocate nothing, so they need no reference counting.
+_OPTIONS: dict[str, Any] = {"nogil": True, "error_model": "numpy", "_nrt": False}
+_INNER_OPTIONS = _OPTIONS | {"no_cpython_wrapper": True, "no_cfunc_wrapper": True}
+_CONFIG_LOCK = threading.Lock()
+
+
+def inline(function: Callable[..., Any]) -> Any:
+    """A part of a kernel. It is merged into its caller, where constant arguments fold away."""
+    return numba.njit(forceinline=True, **_INNER_OPTIONS)(function)
+
+
+def kernel(function: Callable[..., Any]) -> Any:
+    """A function that Python calls, cached on disk."""
+    with _CONFIG_LOCK:
+        users_choice = numba.config.CACHE_DIR
+        numba.config.CACHE_DIR = str(_kernel_cache())
+        try:
+            return numba.njit(cache=True, no_cfunc_wrapper=True, **_OPTIONS)(function)
+        finally:
+            numba.config.CACHE_DIR = users_choice
+
+
+@functools.cache
+def _kernel_cache() -> Path:
+    # Numba notices a change only in the file of the outermost function, not in its parts.
+    digest = hashlib.sha256()
+    for source in sorted(Path(__file__).parent.glob("*.py")):
+        digest.update(source.read_bytes())
+    return cache_folder() / "kernels" / digest.hexdigest()[:16]
+
+
+def by_arithmetic(integer: Callable[..., Any], real: Callable[..., Any]) -> Any:
+    """A kernel part with two bodies, chosen by the element type of its first argument."""
+
+    @functools.wraps(integer)
+    def placeholder(*arguments: Any) -> Any:
+        raise NotImplementedError("This runs only inside a kernel.")
+
+    @overload(placeholder, jit_options={"forceinline": True, **_INNER_OPTIONS}, strict=False)
+    def choose(*arguments: Any) -> Any:
+        return real if isinstance(arguments[0].dtype, types.Float) else integer
+
+    return placeholder

@@ -1,0 +1,103 @@
+"""The flat tables that Python and the kernels share."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+LANES = 16  # neurons in one vector
+WORD = 64  # neurons in one word of spike bits
+TILE_WIDTHS = (32, 64, 128)  # the widest keeps its sums in registers on AVX2 and Arm too
+
+# A block of parameters holds these rows, LANES values each.
+VOLTAGE_KEEP = 0 * LANES
+BIAS = 1 * LANES
+THRESHOLD = 2 * LANES
+CURRENT_KEEP = 3 * LANES
+CURRENT_BIAS = 4 * LANES
+RESET_LEVEL = 5 * LANES
+FLOOR = 6 * LANES
+DIVISOR = 7 * LANES
+INITIAL_CURRENT = 8 * LANES
+INITIAL_VOLTAGE = 9 * LANES
+BLOCK = 10 * LANES
+
+RESET_TO_VALUE, RESET_BY_SUBTRACTION = 0, 1
+NOW, NEXT, BOTH = 0, 1, 2
+DENSE, SPARSE, CONVOLUTION = 0, 1, 2
+
+# Columns of the counters, kept per sample and layer.
+ACS, MACS, SPIKES, WIDE_SUMS, WRAPS, SATURATIONS = range(6)
+COUNTERS = 6
+
+
+def _record(*names: str) -> np.dtype:
+    return np.dtype([(name, np.int64) for name in names], align=True)
+
+
+# Row 0 is the input port.
+LAYER = _record(
+    "size",
+    "state",  # offset into Memory.current and Memory.voltage
+    "parameters",  # offset into Plan.parameters
+    "parameter_stride",  # BLOCK, or 0 where all neurons share one block
+    "first_projection",
+    "end_projection",
+    "stage_end",  # the layer after the last one that advances together with this one
+    "simple",  # spikes once, resets to a value at once, has no floor
+    "keeps_current",
+    "leaks",
+    "graded",
+    "reset",
+    "timing",
+    "max_spikes",
+    "message_shift",
+)
+
+PROJECTION = _record(
+    "kind",
+    "source",
+    "delay",
+    "shift_up",
+    "shift_down",
+    "weights",  # offset into Plan.weights
+    "weight_offset",  # added to each stored weight, so that 0..255 fits int8
+    "fan_out",  # this and the next two are offsets into Plan.tables
+    "sources",
+    "targets",
+    "width",  # dense: padded targets; convolution: stored weights per input channel
+)
+
+
+class Plan(NamedTuple):
+    """A graph, read-only and shared by all threads."""
+
+    layers: np.ndarray
+    projections: np.ndarray
+    weights: np.ndarray
+    tables: np.ndarray
+    parameters: np.ndarray
+
+
+class Events(NamedTuple):
+    """Who sent something, for each layer and row. A row is one step of one sample.
+
+    Layer l's events of row r lie from starts[l, r] to starts[l, r + 1]. Where plain[l, r] is set,
+    each is a single spike and `values` is not filled in.
+    """
+
+    starts: np.ndarray
+    plain: np.ndarray
+    neurons: np.ndarray
+    values: np.ndarray
+
+
+class Memory(NamedTuple):
+    """One thread's state. `drive` and `scratch` are all zero between uses."""
+
+    current: np.ndarray
+    voltage: np.ndarray
+    drive: np.ndarray
+    scratch: np.ndarray
+    messages: np.ndarray
+    trace_columns: np.ndarray  # per layer: its first column in `traces`, or -1
+    traces: np.ndarray  # (row, current or voltage, column)

@@ -1,0 +1,278 @@
+"""Lay a Program or Network out as the kernels' tables."""
+
+import math
+import weakref
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from spikeport.errors import ModelError
+from spikeport.graph import (
+    Convolution,
+    Dense,
+    Firing,
+    Graph,
+    IntegerPopulation,
+    Population,
+    Program,
+    Projection,
+    Sparse,
+)
+from spikeport.graph.program import DECAY_UNITY, STATE_LIMIT, STATE_SHIFT
+from spikeport.neuro_sim.engine import layout
+from spikeport.neuro_sim.engine.layout import LANES, TILE_WIDTHS, Plan
+
+_CACHE_LINE = 64
+
+
+@dataclass(frozen=True)
+class Packed:
+    """`orders[layer][n]` is the user's number for the neuron that the kernels call n."""
+
+    plan: Plan
+    orders: list[np.ndarray]
+    reordered: list[bool]
+    state_size: int
+    longest_delay: int
+
+
+_packed: weakref.WeakKeyDictionary[Graph, Packed] = weakref.WeakKeyDictionary()
+
+
+def pack(graph: Graph) -> Packed:
+    if graph not in _packed:
+        _packed[graph] = _Packer(graph).run()
+    return _packed[graph]
+
+
+def round_up(size: int, multiple: int) -> int:
+    return -(-size // multiple) * multiple
+
+
+def aligned_zeros(size: int, dtype: Any) -> np.ndarray:
+    """Zeros that start on a cache line, so that no vector load straddles two."""
+    raw = np.zeros(size * np.dtype(dtype).itemsize + _CACHE_LINE, np.uint8)
+    start = -raw.ctypes.data % _CACHE_LINE
+    return raw[start : start + raw.size - _CACHE_LINE].view(dtype)
+
+
+class _Pool:
+    """Arrays that will lie end to end in one."""
+
+    def __init__(self, dtype: Any) -> None:
+        self.dtype = dtype
+        self.parts: dict[int, np.ndarray] = {}
+        self.size = 0
+
+    def add(self, part: np.ndarray) -> int:
+        offset = self.size
+        self.parts[offset] = part
+        self.size += round_up(max(part.size, 1), _CACHE_LINE)
+        return offset
+
+    def join(self) -> np.ndarray:
+        pool = aligned_zeros(self.size, self.dtype)
+        for offset, part in self.parts.items():
+            pool[offset : offset + part.size].reshape(part.shape)[...] = part
+        return pool
+
+
+class _Packer:
+    def __init__(self, graph: Graph) -> None:
+        self.graph = graph
+        self.integer = isinstance(graph, Program)
+        self.weights = _Pool(np.int8 if self.integer else np.float32)
+        self.parameters = _Pool(np.int32 if self.integer else np.float32)
+        self.tables = _Pool(np.int32)
+        self.index = {name: index for index, name in enumerate(graph.nodes)}
+        self.channels = {name: self._innermost_channels(name) for name in graph.nodes}
+        self.orders = {
+            name: np.arange(node.size, dtype=np.int32).reshape(self.channels[name], -1).T.ravel()
+            for name, node in graph.nodes.items()
+        }
+
+    def run(self) -> Packed:
+        layers = np.zeros(len(self.index), layout.LAYER)
+        _fill(layers[0], size=self.graph.input.size, graded=self.graph.input.graded)
+        projections = np.zeros(len(self.graph.projections), layout.PROJECTION)
+        done = state = 0
+        for stage in self.graph.stages():
+            for population in stage:
+                incoming = self.graph.incoming(population.name)
+                _fill(
+                    layers[self.index[population.name]],
+                    state=state,
+                    first_projection=done,
+                    end_projection=done + len(incoming),
+                    stage_end=self.index[stage[-1].name] + 1,
+                    **self._neurons(population),
+                )
+                state += round_up(population.size, LANES)
+                for projection in incoming:
+                    _fill(projections[done], **self._projection(projection))
+                    done += 1
+        pools = self.weights.join(), self.tables.join(), self.parameters.join()
+        return Packed(
+            plan=Plan(layers, projections, *pools),
+            orders=list(self.orders.values()),
+            reordered=[channels > 1 for channels in self.channels.values()],
+            state_size=state,
+            longest_delay=int(projections["delay"].max()),
+        )
+
+    def _innermost_channels(self, name: str) -> int:
+        """A convolution's target is kept pixel by pixel, with its channels side by side."""
+        incoming = [] if name == self.graph.input.name else self.graph.incoming(name)
+        kernels = (p.weights for p in incoming if isinstance(p.weights, Convolution))
+        return next((kernel.output_shape[0] for kernel in kernels), 1)
+
+    def _neurons(self, population: Any) -> dict[str, int]:
+        firing = population.firing or Firing()
+        rows = _integer_rows(population) if self.integer else _float_rows(population)
+        if firing.reset == "none":
+            rows[layout.RESET_LEVEL] = np.zeros(())
+        shared = all(row.ndim == 0 for row in rows.values())
+        blocks = 1 if shared else round_up(population.size, LANES) // LANES
+        # The lanes past the last neuron repeat real ones. Their spikes are dropped.
+        order = np.resize(self.orders[population.name], blocks * LANES).reshape(blocks, LANES)
+        table = np.zeros((blocks, layout.BLOCK), self.parameters.dtype)
+        for offset, row in rows.items():
+            table[:, offset : offset + LANES] = row[order] if row.ndim else row
+        no_floor = np.all(population.floor <= (-STATE_LIMIT if self.integer else -np.inf))
+        to_value = firing.reset == "value"
+        return {
+            "size": population.size,
+            "parameters": self.parameters.add(table),
+            "parameter_stride": 0 if shared else layout.BLOCK,
+            "simple": int(population.binary and to_value and firing.timing == "now" and no_floor),
+            "keeps_current": int(rows[layout.CURRENT_KEEP].any()),
+            "leaks": int(np.any(rows[layout.VOLTAGE_KEEP] != (DECAY_UNITY if self.integer else 1))),
+            "graded": population.graded,
+            "reset": layout.RESET_TO_VALUE if to_value else layout.RESET_BY_SUBTRACTION,
+            "timing": {"now": layout.NOW, "next": layout.NEXT, "both": layout.BOTH}[firing.timing],
+            "max_spikes": 0 if population.graded else firing.max_spikes,
+            "message_shift": population.message_shift if self.integer else 0,
+        }
+
+    def _projection(self, projection: Projection) -> dict[str, int]:
+        weights = projection.weights
+        sources, targets = self.orders[projection.source], self.orders[projection.target]
+        offset = _weight_offset(weights.values) if self.integer else 0
+        if isinstance(weights, Dense):
+            fields = self._dense(weights, sources, targets, offset)
+        elif isinstance(weights, Sparse):
+            fields = self._sparse(weights, projection, offset)
+        elif weights.output_shape[0] == self.channels[projection.target]:
+            fields = self._convolution(weights, sources, offset)
+        else:
+            fields = self._sparse(Sparse.from_matrix(weights.to_matrix()), projection, offset)
+        return fields | {
+            "source": self.index[projection.source],
+            "delay": projection.delay,
+            "shift_up": max(projection.exponent, 0),
+            "shift_down": max(-projection.exponent, 0),
+            "weight_offset": offset,
+            "fan_out": self.tables.add(weights.fan_out()[sources]),
+        }
+
+    def _dense(
+        self, weights: Dense, sources: np.ndarray, targets: np.ndarray, offset: int
+    ) -> dict[str, int]:
+        widest = TILE_WIDTHS[-1]
+        tiles = []
+        for first in range(0, targets.size, widest):
+            columns = weights.values[targets[first : first + widest]].T[sources]
+            width = next(width for width in TILE_WIDTHS if width >= columns.shape[1])
+            tile = np.pad(columns, ((0, 0), (0, width - columns.shape[1]))) - offset
+            tiles.append(tile.astype(self.weights.dtype).ravel())
+        return {
+            "kind": layout.DENSE,
+            "weights": self.weights.add(np.concatenate(tiles)),
+            "width": first + width,
+        }
+
+    def _sparse(self, weights: Sparse, projection: Projection, offset: int) -> dict[str, int]:
+        if weights.synapses >= 2**31:
+            raise ModelError(f"{projection.label}: a projection holds at most 2^31 synapses.")
+        sources = self.orders[projection.source]
+        targets = weights.targets
+        if self.channels[projection.target] > 1:
+            targets = np.argsort(self.orders[projection.target]).astype(np.int32)[targets]
+        spans = np.stack([weights.starts[sources], weights.starts[sources + 1]], axis=1)
+        return {
+            "kind": layout.SPARSE,
+            "weights": self.weights.add(weights.values - offset if offset else weights.values),
+            "sources": self.tables.add(spans),
+            "targets": self.tables.add(targets),
+        }
+
+    def _convolution(
+        self, weights: Convolution, sources: np.ndarray, offset: int
+    ) -> dict[str, int]:
+        kernel = weights.by_input_channel()
+        padded = round_up(kernel.shape[2], LANES)
+        kernel = np.pad(kernel, ((0, 0), (0, 0), (0, padded - kernel.shape[2])))
+
+        source_pixel, target_pixel, tap = weights.links()
+        by_pixel = np.argsort(source_pixel, kind="stable")
+        vectors = np.arange(0, padded, LANES)
+        lands = np.add.outer(target_pixel[by_pixel] * weights.output_shape[0], vectors)
+        reads = np.add.outer(tap[by_pixel] * padded, vectors)
+        pixels = math.prod(weights.input_shape[1:])
+        starts = np.searchsorted(source_pixel[by_pixel], np.arange(pixels + 1)) * vectors.size
+
+        channel, pixel = np.divmod(sources, pixels)
+        first_output = weights.first_output_channels()[channel]
+        return {
+            "kind": layout.CONVOLUTION,
+            "weights": self.weights.add(kernel - offset),
+            "sources": self.tables.add(
+                np.stack([starts[pixel], starts[pixel + 1], channel, first_output], axis=1)
+            ),
+            "targets": self.tables.add(np.stack([lands, reads], axis=2)),
+            "width": kernel[0].size,
+        }
+
+
+def _fill(record: np.void, **fields: int) -> None:
+    for name, value in fields.items():
+        record[name] = value
+
+
+def _weight_offset(values: np.ndarray) -> int:
+    if values.max(initial=0) > 127:
+        return 128
+    return -127 if values.min(initial=0) < -128 else 0
+
+
+def _integer_rows(population: IntegerPopulation) -> dict[int, np.ndarray]:
+    threshold = population.threshold << STATE_SHIFT
+    inclusive = population.firing is not None and population.firing.inclusive
+    return {
+        layout.VOLTAGE_KEEP: DECAY_UNITY - population.voltage_decay,
+        layout.BIAS: population.bias,
+        layout.THRESHOLD: threshold - int(inclusive),
+        layout.CURRENT_KEEP: DECAY_UNITY - 1 - population.current_decay,
+        layout.RESET_LEVEL: population.reset_level,
+        layout.FLOOR: population.floor,
+        layout.DIVISOR: threshold,
+        layout.INITIAL_CURRENT: population.initial_current,
+        layout.INITIAL_VOLTAGE: population.initial_voltage,
+    }
+
+
+def _float_rows(population: Population) -> dict[int, np.ndarray]:
+    threshold = population.threshold.astype(np.float32)
+    inclusive = population.firing is not None and population.firing.inclusive
+    return {
+        layout.VOLTAGE_KEEP: population.voltage_keep,
+        layout.BIAS: population.voltage_bias,
+        layout.THRESHOLD: np.nextafter(threshold, np.float32("-inf")) if inclusive else threshold,
+        layout.CURRENT_KEEP: population.current_keep,
+        layout.CURRENT_BIAS: population.current_bias,
+        layout.RESET_LEVEL: population.reset_level,
+        layout.FLOOR: population.floor,
+        layout.DIVISOR: threshold,
+        layout.INITIAL_VOLTAGE: population.initial_voltage,
+    }

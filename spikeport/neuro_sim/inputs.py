@@ -1,0 +1,122 @@
+"""Check the user's input against a port, and hand it out as frames."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from spikeport.errors import DataError
+from spikeport.graph import MAX_COUNT, Graph, Input, Program
+
+MAX_STEPS = 2**31 - 1
+_READ_AS_THEY_ARE = frozenset(map(np.dtype, ["u1", "i2", "i4", "i8", "f4", "f8"]))
+
+
+def as_array(inputs: Any) -> np.ndarray:
+    """A numpy view of an array, a torch tensor or nested lists of numbers."""
+    if hasattr(inputs, "detach"):
+        inputs = inputs.detach().cpu().to_dense()
+        if inputs.is_floating_point() and inputs.element_size() < 4:
+            inputs = inputs.float()  # numpy has no bfloat16
+    try:
+        array = np.asarray(inputs)
+    except ValueError as error:
+        raise DataError("The samples differ in length or shape. Pad them with zeros.") from error
+    if array.dtype.kind not in "buif":
+        raise DataError(f"Inputs must be an array of real numbers, not of {array.dtype}.")
+    return array
+
+
+def frames_for(graph: Graph, frames: np.ndarray) -> np.ndarray:
+    """Frames in a type that kernels read; for a graded port, as the values that the graph gets."""
+    port = graph.input
+    if port.graded:
+        if not np.isfinite(frames).all():
+            raise DataError(f"{port.name}: the input holds NaN or infinity.")
+        if not isinstance(graph, Program):
+            return np.ascontiguousarray(frames, np.float32)
+        scaled = np.rint(np.multiply(frames, port.scale, dtype=np.float64))
+        peak = np.abs(scaled).max()
+        if peak > MAX_COUNT:
+            raise DataError(
+                f"{port.name}: a value of size {peak / port.scale:g} is beyond the "
+                f"{MAX_COUNT / port.scale:g} that this program's input holds.\n"
+                "Compile it again with calibration data of this range."
+            )
+        return scaled.astype(np.int16, order="C")
+    if frames.dtype == np.bool_:
+        frames = frames.view(np.uint8)
+    elif frames.dtype not in _READ_AS_THEY_ARE:
+        return frames.astype(np.float32 if frames.itemsize <= 2 else np.float64, order="C")
+    return np.ascontiguousarray(frames)
+
+
+def check_counts(graph: Graph, frames: np.ndarray, first_row: int, steps: int) -> None:
+    """Refuse frames that hold anything but spike counts, naming the first such value."""
+    bad = ~((frames >= 0) & (frames <= np.int16(MAX_COUNT)) & (frames == np.floor(frames)))
+    if not bad.any():
+        return
+    row, channel = np.argwhere(bad)[0]
+    sample, step = divmod(first_row + int(row), steps)
+    value = frames[row, channel]
+    found = f"{graph.input.name}: sample {sample}, step {step}, channel {channel} holds "
+    if not np.isfinite(value):
+        raise DataError(found + ("NaN." if np.isnan(value) else "infinity."))
+    raise DataError(
+        f"{found}{value:.9g}, but this port carries spikes: whole counts from 0 to {MAX_COUNT}.\n"
+        "For real-valued input, compile with an example or calibration data that has such values."
+    )
+
+
+def _one_hot(port: Input, indices: np.ndarray) -> np.ndarray:
+    sizes = np.array(port.categories)
+    if not np.all((indices >= 0) & (indices < sizes) & (indices == np.floor(indices))):
+        raise DataError(f"{port.name}: indices must be whole, from 0 to below {port.categories}.")
+    frames = np.zeros((len(indices), port.size), np.uint8)
+    np.put_along_axis(frames, indices.astype(np.int64) + np.cumsum(sizes) - sizes, 1, axis=1)
+    return frames
+
+
+class Samples:
+    """Inputs shaped (samples, steps, *shape), read by rows so that nothing large is copied."""
+
+    def __init__(self, graph: Graph, inputs: Any) -> None:
+        self.graph = graph
+        self._array = as_array(inputs)
+        shape = self._array.shape
+        port = graph.input
+        blocks = len(port.categories)
+        self._indices = 0 < blocks == math.prod(shape[2:]) < port.size and len(shape) >= 2
+        if not self._indices and (len(shape) < 3 or shape[2:] not in (port.shape, (port.size,))):
+            expected = ", ".join(["samples", "steps", *map(str, port.shape)])
+            single = shape[1:] == port.shape
+            raise DataError(
+                f"{port.name}: inputs must be shaped ({expected}), not {shape}."
+                + ("\nFor a single sample, add a leading axis: inputs[None]." if single else "")
+            )
+        self.count, self.steps = shape[:2]
+        if self.count == 0 or not 0 < self.steps <= MAX_STEPS:
+            raise DataError(f"Inputs need a sample, and 1 to {MAX_STEPS:,} steps, not {shape}.")
+
+    def part(self, begin: int, end: int) -> Any:
+        """Samples `begin` to `end`, as inputs."""
+        return self._array[begin:end]
+
+    def frames(self, begin: int, end: int) -> np.ndarray:
+        """Rows `begin` to `end`, shaped (rows, inputs). Row r is step r % steps of its sample."""
+        array = self._array
+        if array.flags.c_contiguous:
+            rows = array.reshape(self.count * self.steps, -1)[begin:end]
+        else:
+            rows = array[np.divmod(np.arange(begin, end), self.steps)].reshape(end - begin, -1)
+        return frames_for(self.graph, _one_hot(self.graph.input, rows) if self._indices else rows)
+
+    def check_counts(self, frames: np.ndarray, first_row: int) -> None:
+        check_counts(self.graph, frames, first_row, self.steps)
+
+    def checked(self) -> np.ndarray:
+        """All frames at once, shaped (samples, steps, inputs)."""
+        frames = self.frames(0, self.count * self.steps)
+        if not self.graph.input.graded:
+            self.check_counts(frames, 0)
+        return frames.reshape(self.count, self.steps, -1)

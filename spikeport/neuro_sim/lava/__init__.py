@@ -1,0 +1,1 @@
+"""Real Lava, kept in a worker process behind this one seam."""

@@ -1,0 +1,140 @@
+"""The Lava worker: python main.py FOLDER [LAVA_FOLDER]. It imports nothing of spikeport.
+
+It runs FOLDER/package on FOLDER/inputs.npy, and writes layerN.npy, shaped (output, current or
+voltage; samples; steps; neurons). It is alone in its folder because Lava runs every file beside
+a process's own.
+"""
+
+import contextlib
+import dataclasses
+import functools
+import importlib
+import multiprocessing
+import multiprocessing.connection
+import os
+import resource
+import signal
+import sys
+import threading
+from pathlib import Path
+from typing import Any
+from unittest import mock
+
+import numpy as np
+
+
+def import_lava() -> None:
+    # Python 3.11 refuses unhashable dataclass defaults, and one Lava module has some.
+    hashable = functools.partial(dataclasses.dataclass, unsafe_hash=True)
+    importlib.import_module("lava.magma.core.process.variable")
+    with mock.patch.object(dataclasses, "dataclass", hashable):
+        importlib.import_module("lava.magma.compiler.var_model")
+
+
+def end_everything() -> None:
+    os.killpg(0, signal.SIGTERM)
+
+
+def watch_parent() -> None:
+    os.read(sys.stdin.fileno(), 1)
+    end_everything()
+
+
+def watch_actors(folder: Path, stopping: threading.Event) -> None:
+    """Lava would wait for ever on an actor that has died."""
+    actors: dict[Any, Any] = {each.sentinel: each for each in multiprocessing.active_children()}
+    ended = actors[multiprocessing.connection.wait(list(actors))[0]]
+    if not stopping.is_set():
+        _, trace = getattr(ended, "exception", None) or (None, "One of its processes was killed.")
+        (folder / "failure.txt").write_text(trace)
+        end_everything()
+
+
+def define_probe() -> Any:
+    from lava.magma.core.decorator import implements, requires, tag
+    from lava.magma.core.model.py.model import PyLoihiProcessModel
+    from lava.magma.core.model.py.ports import PyInPort, PyRefPort
+    from lava.magma.core.model.py.type import LavaPyType
+    from lava.magma.core.process.ports.ports import InPort, RefPort
+    from lava.magma.core.process.process import AbstractProcess
+    from lava.magma.core.resources import CPU
+    from lava.magma.core.sync.protocols.loihi_protocol import LoihiProtocol
+
+    class Probe(AbstractProcess):
+        """Records a layer into a mapped file, since Var.get moves one value at a time."""
+
+        def __init__(self, layer: Any, **settings: Any) -> None:
+            super().__init__(**settings)
+            self.s_in = InPort(shape=layer.v.shape)
+            self.u = RefPort(shape=layer.v.shape)
+            self.v = RefPort(shape=layer.v.shape)
+            layer.s_out.connect(self.s_in)
+            self.u.connect_var(layer.u)
+            self.v.connect_var(layer.v)
+
+    @implements(proc=Probe, protocol=LoihiProtocol)
+    @requires(CPU)
+    @tag("fixed_pt")
+    class ProbeModel(PyLoihiProcessModel):
+        s_in: PyInPort = LavaPyType(PyInPort.VEC_DENSE, np.int32)
+        u: PyRefPort = LavaPyType(PyRefPort.VEC_DENSE, np.int32)
+        v: PyRefPort = LavaPyType(PyRefPort.VEC_DENSE, np.int32)
+
+        def __init__(self, proc_params: Any) -> None:
+            super().__init__(proc_params)
+            self.trace = np.load(proc_params["file"], mmap_mode="r+")
+            self.progress = np.memmap(proc_params["progress"], np.int64)
+
+        def run_spk(self) -> None:
+            self.sent = self.s_in.recv()
+            self.sample, phase = divmod(self.time_step - 1, self.proc_params["period"])
+            self.step = phase - self.proc_params["start"]
+            self.progress[0] = self.time_step
+
+        def post_guard(self) -> bool:
+            return bool(0 <= self.step < self.trace.shape[2])
+
+        def run_post_mgmt(self) -> None:
+            self.trace[:, self.sample, self.step] = self.sent, self.u.read(), self.v.read()
+
+    globals()["ProbeModel"] = ProbeModel  # Lava looks for it in the module
+    return Probe
+
+
+def main(folder: Path, lava_folders: list[str]) -> None:
+    threading.Thread(target=watch_parent, daemon=True).start()
+    with contextlib.suppress(ValueError, OSError):  # each layer takes dozens of descriptors
+        most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+        resource.setrlimit(resource.RLIMIT_NOFILE, (most if most > 0 else 2**16, most))
+    sys.path[:0] = [str(folder / "package"), *lava_folders]
+    import_lava()
+    model = importlib.import_module("model").Model()
+
+    inputs = np.load(folder / "inputs.npy")
+    samples, steps, _ = inputs.shape
+    period = steps + max(spec["start"] for spec in model.specs.values())
+    progress = folder / "progress"
+    progress.write_bytes(bytes(8))
+    probe = define_probe()
+    probes = []
+    for index, (name, layer) in enumerate(model.layers.items()):
+        file = folder / f"layer{index}.npy"
+        np.lib.format.open_memmap(file, "w+", np.int32, (3, samples, steps, *layer.v.shape))
+        start = model.specs[name]["start"]
+        probes.append(probe(layer, file=file, progress=progress, period=period, start=start))
+
+    stopping = threading.Event()
+    watcher = threading.Thread(target=watch_actors, args=(folder, stopping), daemon=True)
+    importlib.import_module("run").run_samples(model, inputs, period, on_start=watcher.start)
+    stopping.set()
+    probes[0].stop()
+
+
+if __name__ == "__main__":
+    try:
+        main(Path(sys.argv[1]), sys.argv[2:])
+    except Exception:
+        # A normal exit would wait for Lava's actors.
+        sys.excepthook(*sys.exc_info())
+        sys.stderr.flush()
+        end_everything()

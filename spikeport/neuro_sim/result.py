@@ -1,0 +1,141 @@
+"""What a simulation returns."""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from spikeport.errors import DataError
+from spikeport.graph import Graph, Program
+from spikeport.neuro_sim.inputs import as_array
+
+
+@dataclass(frozen=True, eq=False)
+class Counts:
+    """One layer's work. `acs`, `macs`, `spikes` and `updates` are totals over all samples.
+
+    An AC is one spike through one non-zero weight; a MAC is one non-zero graded value through one.
+    """
+
+    acs_by_sample: np.ndarray
+    macs_by_sample: np.ndarray
+    spikes_by_sample: np.ndarray
+    updates_a_sample: int
+
+    @property
+    def acs(self) -> int:
+        return int(self.acs_by_sample.sum())
+
+    @property
+    def macs(self) -> int:
+        return int(self.macs_by_sample.sum())
+
+    @property
+    def spikes(self) -> int:
+        return int(self.spikes_by_sample.sum())
+
+    @property
+    def updates(self) -> int:
+        return self.updates_a_sample * self.acs_by_sample.size
+
+    def __repr__(self) -> str:
+        return f"Counts(acs={self.acs}, macs={self.macs}, updates={self.updates}, spikes={self.spikes})"
+
+
+class Overflows(NamedTuple):
+    """How often, in neuron updates, a layer left a register's range."""
+
+    wide_sums: int  # synaptic input past 16 bits: Lava's CPU model keeps it, a chip cannot
+    wraps: int  # the current wrapped around
+    saturations: int  # the voltage stopped at its limit
+
+
+@dataclass(frozen=True, eq=False)
+class Trace:
+    """One layer after every step, shaped (samples, steps, *shape), in the graph's own units.
+
+    `output` is spikes, or the messages of a layer that does not spike.
+    """
+
+    output: np.ndarray
+    current: np.ndarray | None = None
+    voltage: np.ndarray | None = None
+
+    @classmethod
+    def blank(cls, graph: Graph, name: str, batch: tuple[int, ...], state: bool) -> "Trace":
+        shape = (*batch, *graph.population(name).shape)
+        output = np.zeros(shape, output_dtype(graph, name))
+        if not state:
+            return cls(output)
+        return cls(output, np.zeros(shape, state_dtype(graph)), np.zeros(shape, state_dtype(graph)))
+
+    def arrays(self) -> dict[str, np.ndarray]:
+        return {name: array for name, array in vars(self).items() if array is not None}
+
+
+class Recording(NamedTuple):
+    """What a back end measures beside the traces. Only the engine sees overflows."""
+
+    counts: dict[str, Counts]
+    overflows: dict[str, Overflows]
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Result:
+    """`output` is shaped (samples, steps, *shape): spikes, or voltages in the float model's units."""
+
+    model: Graph
+    backend: str
+    output: np.ndarray
+    counts: dict[str, Counts]
+    overflows: dict[str, Overflows]
+    traces: dict[str, Trace]
+
+    @property
+    def samples(self) -> int:
+        return int(self.output.shape[0])
+
+    @property
+    def steps(self) -> int:
+        return int(self.output.shape[1])
+
+    @property
+    def scores(self) -> np.ndarray:
+        """The output summed over time, shaped (samples, outputs)."""
+        return self.output.sum(axis=1).reshape(self.samples, -1)
+
+    @property
+    def predictions(self) -> np.ndarray:
+        """For each sample, the output with the highest score. The first wins a tie."""
+        return self.scores.argmax(axis=1)
+
+    def accuracy(self, labels: Any) -> float:
+        """The share of samples whose prediction is their label."""
+        wanted = as_array(labels)
+        outputs = self.output[0, 0].size
+        if wanted.shape != (self.samples,) or not np.isin(wanted, np.arange(outputs)).all():
+            raise DataError(
+                f"Labels must be {self.samples:,} output numbers from 0 to {outputs - 1}."
+            )
+        return float(np.mean(self.predictions == wanted))
+
+    def __repr__(self) -> str:
+        return f"Result(backend={self.backend!r}, output of shape {self.output.shape})"
+
+
+def state_dtype(graph: Graph) -> Any:
+    return np.int32 if isinstance(graph, Program) else np.float32
+
+
+def output_dtype(graph: Graph, name: str) -> Any:
+    # Signed, so that the difference of two spike counts cannot wrap around.
+    population = graph.population(name)
+    return np.int8 if population.binary else state_dtype(graph) if population.graded else np.int16
+
+
+def in_model_units(graph: Graph, output: np.ndarray) -> np.ndarray:
+    """The output layer's messages as the float model would give them."""
+    population = graph.population(graph.output)
+    if isinstance(graph, Program) and population.graded:
+        return (output / population.message_scale).astype(np.float32)
+    return output

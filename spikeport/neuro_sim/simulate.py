@@ -1,0 +1,129 @@
+"""Run a Program or a Network on a back end."""
+
+import warnings
+from collections.abc import Iterable
+from typing import Any, Literal
+
+import numpy as np
+
+from spikeport.errors import ModelError, SpikeportWarning, check_choice
+from spikeport.graph import Graph, Program
+from spikeport.neuro_sim.inputs import Samples
+from spikeport.neuro_sim.result import Counts, Overflows, Recording, Result, Trace, in_model_units
+
+BACKENDS = ("engine", "brian2", "lava")
+
+
+def simulate(
+    model: Graph,
+    inputs: Any,
+    backend: str = "engine",
+    threads: int | None = None,
+    *,
+    record: Iterable[str] | Literal["all"] = (),
+    record_state: bool = False,
+) -> Result:
+    """Run each sample of `inputs`, shaped (samples, steps, *shape), from rest.
+
+    A Program runs in integers on any back end; a Network runs in float on the engine. `record`
+    names the layers to keep in `Result.traces`, and `record_state` adds their currents and voltages.
+    """
+    result = run(model, inputs, backend, threads, record=record, record_state=record_state)
+    for message in overflow_warnings(result.overflows):
+        warnings.warn(message, SpikeportWarning, stacklevel=2)
+    return result
+
+
+def run(
+    model: Graph,
+    inputs: Any,
+    backend: str = "engine",
+    threads: int | None = None,
+    *,
+    record: Iterable[str] | Literal["all"] = (),
+    record_state: bool = False,
+) -> Result:
+    """`simulate` for callers that report overflows themselves."""
+    check_choice("back end", backend, BACKENDS)
+    check_model(model)
+    samples = Samples(model, inputs)
+    if isinstance(record, str):
+        record = [each.name for each in model.populations] if record == "all" else [record]
+    batch = samples.count, samples.steps
+    recorded = {name: Trace.blank(model, name, batch, record_state) for name in record}
+    traces = dict(recorded)
+    if model.output not in traces:
+        traces[model.output] = Trace.blank(model, model.output, batch, False)
+
+    if backend == "engine":
+        from spikeport.neuro_sim.engine.batch import run_batch
+
+        recording = run_batch(model, samples, traces, threads)
+    else:
+        recording = _run_reference(model, samples, traces, backend)
+    output = in_model_units(model, traces[model.output].output)
+    return Result(model, backend, output, recording.counts, recording.overflows, recorded)
+
+
+def check_model(model: object) -> None:
+    if not isinstance(model, Graph):
+        raise ModelError(
+            f"Expected a Program or a Network, not a {type(model).__name__}.\n"
+            "Get one from spikeport.load or spikeport.from_torch."
+        )
+
+
+def check_program(model: object, purpose: str) -> Program:
+    check_model(model)
+    if not isinstance(model, Program):
+        raise ModelError(f"{purpose} needs an integer Program. Quantize the float Network first.")
+    return model
+
+
+def overflow_warnings(overflows: dict[str, Overflows]) -> list[str]:
+    return [
+        f"{name}: synaptic input left 16 bits {each.wide_sums:,} times and the current wrapped "
+        f"{each.wraps:,} times. Compile again with data like this as calibration."
+        for name, each in overflows.items()
+        if each.wide_sums or each.wraps
+    ]
+
+
+def _run_reference(
+    model: Graph, samples: Samples, traces: dict[str, Trace], backend: str
+) -> Recording:
+    program = check_program(model, f"The {backend} back end")
+    inputs = samples.checked().astype(np.int16)
+    batch = samples.count, samples.steps
+    # The counts come from every layer's spikes.
+    everything = {
+        each.name: traces.get(each.name) or Trace.blank(program, each.name, batch, False)
+        for each in program.populations
+    }
+    if backend == "brian2":
+        from spikeport.neuro_sim.brian import run_brian2
+
+        run_brian2(program, inputs, everything)
+    else:
+        from spikeport.neuro_sim.lava.runner import run_lava
+
+        run_lava(program, inputs, everything)
+    sent = {name: trace.output.reshape(*batch, -1) for name, trace in everything.items()}
+    return Recording(_count_from_spikes(program, sent | {program.input.name: inputs}), {})
+
+
+def _count_from_spikes(program: Program, sent: dict[str, np.ndarray]) -> dict[str, Counts]:
+    counts = {}
+    for population in program.populations:
+        samples, steps, _ = sent[population.name].shape
+        acs, macs, spikes = np.zeros((3, samples), np.int64)
+        for projection in program.incoming(population.name):
+            delivered = sent[projection.source][:, : max(steps - projection.delay, 0)]
+            if program.node(projection.source).graded:
+                macs += np.count_nonzero(delivered, axis=1) @ projection.weights.fan_out()
+            else:
+                acs += delivered.sum(axis=1) @ projection.weights.fan_out()
+        if not population.graded:
+            spikes += sent[population.name].sum(axis=(1, 2))
+        counts[population.name] = Counts(acs, macs, spikes, population.size * steps)
+    return counts

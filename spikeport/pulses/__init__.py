@@ -1,0 +1,1 @@
+"""Radar pulse trains, without torch."""

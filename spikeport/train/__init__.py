@@ -1,0 +1,10 @@
+"""Torch layers and models that compile as they are."""
+
+from spikeport.errors import require_extra
+
+require_extra("torch", "torch")
+
+from spikeport.train.neurons import LI, LIF  # noqa: E402
+from spikeport.train.surrogates import FastSigmoid, Rectangle  # noqa: E402
+
+__all__ = ["LI", "LIF", "FastSigmoid", "Rectangle"]
