@@ -15,18 +15,16 @@ from spikeport.neuro_sim.engine.jit import by_arithmetic, inline
 from spikeport.neuro_sim.engine.layout import (
     BIAS,
     CURRENT_BIAS,
-    CURRENT_KEEP,
-    LANES,
+    CURRENT_DECAY,
     SATURATIONS,
-    VOLTAGE_KEEP,
+    VOLTAGE_DECAY,
     WIDE_SUMS,
     WRAPS,
 )
-from spikeport.neuro_sim.engine.vectors import bits, convert, count_ones, load, where
+from spikeport.neuro_sim.engine.vectors import anywhere, bits, convert, count_ones, load_like, where
 
 _NEGLIGIBLE = 1e-30
 
-widen = by_arithmetic(lambda weights: convert(weights, np.int16), lambda weights: weights)
 shift_up = by_arithmetic(lambda values, by: values << by, lambda values, by: values)
 shift_down = by_arithmetic(lambda values, by: values >> by, lambda values, by: values)
 
@@ -50,46 +48,46 @@ def _outside(values: Any, least: int, most: int) -> Any:
 
 
 @inline
-def _decay(state: Any, keep: Any) -> Any:
-    """trunc(state * keep / 4096), split so that neither product leaves 32 bits."""
-    keep = keep & (2 * DECAY_UNITY - 1)  # changes nothing, but lets LLVM multiply in 16 bits
-    low = (state & (DECAY_UNITY - 1)) * keep
-    low = where(state < 0, low + (DECAY_UNITY - 1), low)
-    return (state >> DECAY_BITS) * keep + (low >> DECAY_BITS)
+def _lost(state: Any, decay: Any, negative: Any) -> Any:
+    """state * decay / 4096, rounded away from zero and negated. The product must fit 32 bits."""
+    product = state * decay
+    return where(negative, product + (DECAY_UNITY - 1), product) >> DECAY_BITS
+
+
+@inline
+def _decay_any(state: Any, decay: Any) -> Any:
+    """The state's high and low bits decay separately, so that neither product overflows."""
+    high = (state >> DECAY_BITS) * decay
+    return state + high + _lost(state & (DECAY_UNITY - 1), decay, state < 0)
 
 
 def _integrate_integers(
-    drive: Any,
-    current: Any,
-    voltage: Any,
-    parameters: Any,
-    keeps_current: bool,
-    leaks: bool,
-    real_lanes: int,
-    counters: Any,
+    drive: Any, current: Any, voltage: Any, layer: Any, parameters: Any, real: int, counters: Any
 ) -> tuple[Any, Any]:
-    alarm = _outside(drive, -SYNAPTIC_LIMIT - 1, SYNAPTIC_LIMIT)
-    wide_sums = alarm
-    if keeps_current:
-        current = _decay(current, load(parameters, CURRENT_KEEP, LANES)) + (drive << STATE_SHIFT)
-        alarm |= _outside(current, -STATE_LIMIT, STATE_LIMIT + 1)
-    else:
-        current = drive << STATE_SHIFT
-    if leaks:
-        # The shifts change nothing in 24 bits, but again allow a 16-bit multiply.
-        voltage = _decay(voltage << 8 >> 8, load(parameters, VOLTAGE_KEEP, LANES))
-    voltage += load(parameters, BIAS, LANES)
-    if not bits(alarm | _outside(voltage + current, -STATE_LIMIT, STATE_LIMIT)):
-        return current, voltage + current
+    """`real` has a bit for each lane that holds a neuron."""
+    arriving = drive << STATE_SHIFT
+    bias = load_like(parameters, BIAS, drive)
+    sizes = (arriving + layer.calm) | (voltage + layer.calm)
+    if layer.keeps_current:
+        sizes |= current + layer.calm
+    if not anywhere(sizes & -2 * layer.calm):
+        if layer.keeps_current:
+            arriving += current + _lost(current, load_like(parameters, CURRENT_DECAY, drive), current < 0)
+        if layer.leaks:
+            voltage += _lost(voltage, load_like(parameters, VOLTAGE_DECAY, drive), voltage < 0)
+        return arriving, voltage + arriving + bias
 
-    above = current > STATE_LIMIT + 1
-    below = current < -STATE_LIMIT
-    current = where(above, current - 2**24, where(below, current + 2**24, current))
-    voltage += current
-    saturated = _outside(voltage, -STATE_LIMIT, STATE_LIMIT)
-    counters[WIDE_SUMS] += count_ones(bits(wide_sums) & real_lanes)
-    counters[WRAPS] += count_ones(bits(above | below) & real_lanes)
-    counters[SATURATIONS] += count_ones(bits(saturated) & real_lanes)
+    if layer.keeps_current:
+        arriving += _decay_any(current, load_like(parameters, CURRENT_DECAY, drive))
+    above = arriving > STATE_LIMIT + 1
+    below = arriving < -STATE_LIMIT
+    current = where(above, arriving - 2**24, where(below, arriving + 2**24, arriving))
+    if layer.leaks:
+        voltage = _decay_any(voltage, load_like(parameters, VOLTAGE_DECAY, drive))
+    voltage += current + bias
+    counters[WIDE_SUMS] += count_ones(bits(_outside(drive, -SYNAPTIC_LIMIT - 1, SYNAPTIC_LIMIT)) & real)
+    counters[WRAPS] += count_ones(bits(above | below) & real)
+    counters[SATURATIONS] += count_ones(bits(_outside(voltage, -STATE_LIMIT, STATE_LIMIT)) & real)
     return current, at_most(at_least(voltage, -STATE_LIMIT), STATE_LIMIT)
 
 
@@ -100,21 +98,14 @@ def _decay_float(state: Any, keep: Any) -> Any:
 
 
 def _integrate_floats(
-    drive: Any,
-    current: Any,
-    voltage: Any,
-    parameters: Any,
-    keeps_current: bool,
-    leaks: bool,
-    real_lanes: int,
-    counters: Any,
+    drive: Any, current: Any, voltage: Any, layer: Any, parameters: Any, real: int, counters: Any
 ) -> tuple[Any, Any]:
-    drive += load(parameters, CURRENT_BIAS, LANES)
-    if keeps_current:
-        drive += _decay_float(current, load(parameters, CURRENT_KEEP, LANES))
-    if leaks:
-        voltage = _decay_float(voltage, load(parameters, VOLTAGE_KEEP, LANES))
-    return drive, voltage + drive + load(parameters, BIAS, LANES)
+    drive += load_like(parameters, CURRENT_BIAS, drive)
+    if layer.keeps_current:
+        drive += _decay_float(current, load_like(parameters, CURRENT_DECAY, drive))
+    if layer.leaks:
+        voltage = _decay_float(voltage, load_like(parameters, VOLTAGE_DECAY, drive))
+    return drive, voltage + drive + load_like(parameters, BIAS, drive)
 
 
 integrate = by_arithmetic(_integrate_integers, _integrate_floats)

@@ -36,7 +36,7 @@ def run_batch(
                 break
             end = min(begin + machine.chunk_rows, end_row)
             frames = samples.frames(begin, end)
-            if machine.run(frames, begin - first_row, steps, counts) >= 0:
+            if not machine.run(frames, begin - first_row, steps, counts):
                 samples.check_counts(frames, begin)
             for name, trace in traces.items():
                 output, *state = (_rows(array, begin, end) for array in trace.arrays().values())

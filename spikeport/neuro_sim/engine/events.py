@@ -4,11 +4,16 @@ from typing import Any
 
 import numpy as np
 
-from spikeport.neuro_sim.engine.jit import inline, kernel
-from spikeport.neuro_sim.engine.layout import WORD, Events
+from spikeport.neuro_sim.engine.jit import by_arithmetic, inline, kernel
+from spikeport.neuro_sim.engine.layout import LANES, WORD, Events
 from spikeport.neuro_sim.engine.vectors import (
+    anywhere,
     bits,
+    can_compress,
     convert,
+    head,
+    item_size,
+    set_positions,
     count_ones,
     load,
     lowest_one,
@@ -19,18 +24,13 @@ from spikeport.neuro_sim.engine.vectors import (
 
 # For each byte, the positions of its set bits, then filler.
 _SET_BITS = np.array(
-    [sorted(range(8), key=lambda bit: not byte >> bit & 1) for byte in range(256)], np.uint8
+    [sorted(range(8), key=lambda bit: not byte >> bit & 1) for byte in range(256)], np.int32
 )
 _FEW = 4
-_READ_AHEAD_BYTES = 2048
+_READ_AHEAD_BYTES = 4096
 
 
-@inline
-def append_set_bits(word: int, first_neuron: int, neurons: Any, end: int) -> int:
-    """List the neurons whose bits are set. It writes up to 8 entries of filler past the new end.
-
-    Both ways do a fixed amount of work, since a branch for each spike would be mispredicted.
-    """
+def _append_by_table(word: int, first_neuron: int, neurons: Any, end: int) -> int:
     count = count_ones(word)
     if count <= _FEW:
         for slot in range(_FEW):
@@ -40,58 +40,84 @@ def append_set_bits(word: int, first_neuron: int, neurons: Any, end: int) -> int
         cursor = end
         for shift in range(0, WORD, 8):
             byte = word >> shift & 255
-            positions = convert(load(pointer(_SET_BITS, 0), byte * 8, 8), np.int32)
-            store(neurons, cursor, positions + (first_neuron + shift))
+            store(neurons, cursor, load(pointer(_SET_BITS, 0), byte * 8, 8) + shift + first_neuron)
             cursor += count_ones(byte)
     return end + count
 
 
+def _append_by_compressing(word: int, first_neuron: int, neurons: Any, end: int) -> int:
+    count = count_ones(word)
+    positions = set_positions(word)
+    store(neurons, end, convert(head(positions, LANES), np.int32) + first_neuron)
+    if count > LANES:
+        store(neurons, end, convert(positions, np.int32) + first_neuron)
+    return end + count
+
+
+# List the neurons whose bits are set, and return the new end. Up to WORD entries of filler are
+# written past it: a fixed amount of work beats a mispredicted branch for each spike.
+append_set_bits = inline(_append_by_compressing if can_compress() else _append_by_table)
+
+# Non-zero where a value is neither zero nor one.
+_not_binary = by_arithmetic(
+    lambda values: values ^ (values & 1), lambda values: convert(values * (values - 1) != 0, np.uint8)
+)
+
+
 @inline
-def _scan_frame(frame: Any, size: int, ahead: int, neurons: Any, end: int) -> tuple[int, bool]:
+def _scan(frame: Any, size: int, ahead: int, neurons: Any, end: int) -> tuple[int, bool]:
     """Append the frame's non-zero positions, and say whether they all hold exactly one."""
-    others = 0
     if size < WORD:
+        plain = True
         for neuron in range(size):
             neurons[end] = neuron
             end += frame[neuron] != 0
-            others |= (frame[neuron] != 0) & (frame[neuron] != 1)
-        return end, others == 0
-    for first in range(0, size, WORD):
-        # The last load ends with the frame, and drops the lanes that were seen before.
-        start = min(first, size - WORD)
-        prefetch(frame, start + ahead)
-        values = load(frame, start, WORD)
-        active = bits(values != 0)
-        others |= active ^ bits(values == 1)
-        end = append_set_bits(active & (-1 << (first - start)), start, neurons, end)
-    return end, others == 0
+            plain &= (frame[neuron] == 0) | (frame[neuron] == 1)
+        return end, plain
+    # The last load ends with the frame, and drops the lanes that the others have seen.
+    last = load(frame, size - WORD, WORD)
+    others = _not_binary(last)
+    first = 0
+    while first < size - WORD:
+        for line in range(0, WORD, max(ahead * WORD // _READ_AHEAD_BYTES, 1)):
+            prefetch(frame, first + line + ahead)
+        values = load(frame, first, WORD)
+        others |= _not_binary(values)
+        end = append_set_bits(bits(values != 0), first, neurons, end)
+        first += WORD
+    prefetch(frame, first + ahead)
+    unseen = bits(last != 0) & (-1 << (first + WORD - size))
+    return append_set_bits(unseen, size - WORD, neurons, end), not anywhere(others)
+
+
+@inline
+def read_frame(frames: np.ndarray, index: int, events: Events, row: int, most: int) -> int:
+    """Make one of `frames`, shaped (rows, inputs), the input port's events.
+
+    With `most` above zero, values must be whole counts up to it. Returns whether they are.
+    """
+    size = frames.shape[1]
+    frame = pointer(frames, index * size)
+    neurons = pointer(events.neurons, 0)
+    starts = pointer(events.starts, row)
+    starts[1], plain = _scan(frame, size, _READ_AHEAD_BYTES // item_size(frame), neurons, starts[0])
+    pointer(events.plain, row)[0] = plain
+    if not plain:
+        values = pointer(events.values, 0)
+        for event in range(starts[0], starts[1]):
+            value = frame[neurons[event]]
+            if most > 0 and not (0 < value <= most and value == np.floor(value)):
+                return False
+            values[event] = value
+    return True
 
 
 @kernel
-def read_frames(frames: np.ndarray, events: Events, first_row: int, most: int) -> int:
-    """Make frames, shaped (rows, inputs), the input port's events.
-
-    With `most` above zero, values must be whole counts up to it. Returns the flat position of the
-    first that is not, or -1.
-    """
-    rows, size = frames.shape
-    neurons = pointer(events.neurons, 0)
-    ahead = _READ_AHEAD_BYTES // frames.itemsize
-    end = events.starts[0, first_row]
-    for row in range(rows):
-        frame = pointer(frames, row * size)
-        begin = end
-        end, plain = _scan_frame(frame, size, ahead, neurons, begin)
-        events.starts[0, first_row + row + 1] = end
-        events.plain[0, first_row + row] = plain
-        if plain:
-            continue
-        for event in range(begin, end):
-            value = frame[neurons[event]]
-            if most > 0 and not (0 < value <= most and value == np.floor(value)):
-                return row * size + neurons[event]
-            events.values[event] = value
-    return -1
+def read_frames(frames: np.ndarray, events: Events, first_row: int, most: int) -> bool:
+    for index in range(len(frames)):  # noqa: SIM110 (Numba has no generators)
+        if not read_frame(frames, index, events, first_row + index, most):
+            return False
+    return True
 
 
 @kernel

@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from spikeport.neuro_sim.engine.events import read_frame
 from spikeport.neuro_sim.engine.jit import inline, kernel
 from spikeport.neuro_sim.engine.layout import (
     ACS,
@@ -47,12 +48,8 @@ def _emit(plan: Plan, index: int, events: Events, memory: Memory, row: int, coun
     starts = pointer(events.starts, place)
     neurons = pointer(events.neurons, 0)
     column = pointer(memory.trace_columns, index)[0]
-    plain = True
-    if layer.simple and column < 0:
-        starts[1] = update(plan, layer, memory, neurons, starts[0], counters, True)
-    else:
-        starts[1] = update(plan, layer, memory, neurons, starts[0], counters, False)
-        plain = layer.max_spikes == 1
+    starts[1] = update(plan, layer, memory, neurons, starts[0], counters)
+    plain = layer.max_spikes == 1
     pointer(events.plain, place)[0] = plain
 
     if plain:
@@ -74,23 +71,32 @@ def advance(
     plan: Plan,
     events: Events,
     memory: Memory,
+    frames: np.ndarray,
     first_row: int,
     rows: int,
     clock: int,
     steps: int,
     counts: np.ndarray,
 ) -> None:
-    """Run `rows` rows, whose input events are in place. `clock` rows of the data came before.
+    """Run `rows` rows. `clock` rows of the data came before.
+
+    The input's events are in place, or else `frames` holds them as bytes. Those are read a row
+    ahead of the first stage, whose arithmetic then hides the wait for memory.
 
     A stage runs through all rows before the next starts, so that its weights stay in the cache.
     """
     layers = len(plan.layers)
+    if len(frames):
+        read_frame(frames, 0, events, first_row, 0)
     stage = 1
     while stage < layers:
         stage_end = plan.layers[stage].stage_end
         sample = clock // steps
         step = clock % steps
         for row in range(first_row, first_row + rows):
+            following = row + 1 - first_row
+            if stage == 1 and following < len(frames):
+                read_frame(frames, following, events, row + 1, 0)
             for index in range(stage, stage_end):
                 layer = plan.layers[np.uint64(index)]
                 counters = pointer(counts, (sample * layers + index) * COUNTERS)

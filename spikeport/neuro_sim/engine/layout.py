@@ -4,22 +4,23 @@ from typing import NamedTuple
 
 import numpy as np
 
-LANES = 16  # neurons in one vector
-WORD = 64  # neurons in one word of spike bits
+LANES = 16  # 32-bit values in the widest register
+WORD = 64  # neurons that are updated together, and make one word of spike bits
 TILE_WIDTHS = (32, 64, 128)  # the widest keeps its sums in registers on AVX2 and Arm too
 
-# A block of parameters holds these rows, LANES values each.
-VOLTAGE_KEEP = 0 * LANES
-BIAS = 1 * LANES
-THRESHOLD = 2 * LANES
-CURRENT_KEEP = 3 * LANES
-CURRENT_BIAS = 4 * LANES
-RESET_LEVEL = 5 * LANES
-FLOOR = 6 * LANES
-DIVISOR = 7 * LANES
-INITIAL_CURRENT = 8 * LANES
-INITIAL_VOLTAGE = 9 * LANES
-BLOCK = 10 * LANES
+# A block of parameters holds these rows, WORD values each. An integer decay is stored as minus
+# the 4096ths that are lost, and a float one as the share that is kept.
+VOLTAGE_DECAY = 0 * WORD
+BIAS = 1 * WORD
+THRESHOLD = 2 * WORD
+RESET_LEVEL = 3 * WORD
+CURRENT_DECAY = 4 * WORD
+CURRENT_BIAS = 5 * WORD
+FLOOR = 6 * WORD
+DIVISOR = 7 * WORD
+INITIAL_CURRENT = 8 * WORD
+INITIAL_VOLTAGE = 9 * WORD
+BLOCK = 10 * WORD
 
 RESET_TO_VALUE, RESET_BY_SUBTRACTION = 0, 1
 NOW, NEXT, BOTH = 0, 1, 2
@@ -46,6 +47,7 @@ LAYER = _record(
     "simple",  # spikes once, resets to a value at once, has no floor
     "keeps_current",
     "leaks",
+    "calm",  # a power of two: state smaller than this cannot overflow anything in one step
     "graded",
     "reset",
     "timing",
@@ -62,7 +64,7 @@ PROJECTION = _record(
     "weights",  # offset into Plan.weights
     "weight_offset",  # added to each stored weight, so that 0..255 fits int8
     "fan_out",  # this and the next two are offsets into Plan.tables
-    "sources",
+    "sources",  # dense: how many there are
     "targets",
     "width",  # dense: padded targets; convolution: stored weights per input channel
 )

@@ -12,6 +12,7 @@ from spikeport.neuro_sim.engine.packing import aligned_zeros, pack, round_up
 
 # Enough work to hide Python's overhead, little enough that the events stay in the cache.
 _NEURON_STEPS_A_CHUNK = 2**21
+_NO_FRAMES = np.empty((0, 0), np.uint8)
 
 
 class Machine:
@@ -57,20 +58,24 @@ class Machine:
     def new_counts(self, samples: int) -> np.ndarray:
         return np.zeros((samples, self._sizes.size, COUNTERS), np.int64)
 
-    def run(self, frames: np.ndarray, clock: int, steps: int, counts: np.ndarray) -> int:
+    def run(self, frames: np.ndarray, clock: int, steps: int, counts: np.ndarray) -> bool:
         """Advance by up to `chunk_rows` frames, the first of which is row `clock` of the data.
 
-        Returns -1, or runs nothing and returns the flat position of a value that is no spike count.
+        If they hold a value that is no spike count, it runs nothing and returns False.
         """
         rows = len(frames)
         if self._end_row + rows > self._capacity:
             self._make_room()
         row = self._end_row
-        bad_position: int = read_frames(frames, self._events, row, self._most_count)
-        if bad_position < 0:
-            advance(self._plan, self._events, self._memory, row, rows, clock, steps, counts)
-            self._first_row, self._end_row = row, row + rows
-        return bad_position
+        if frames.dtype != np.uint8:
+            if not read_frames(frames, self._events, row, self._most_count):
+                return False
+            frames = _NO_FRAMES
+        frames = frames.view()
+        frames.flags.writeable = False  # or Numba would compile for both kinds of array
+        advance(self._plan, self._events, self._memory, frames, row, rows, clock, steps, counts)
+        self._first_row, self._end_row = row, row + rows
+        return True
 
     def copy_output(self, layer: int, frames: np.ndarray) -> None:
         """Write what a layer sent in the last chunk into frames of zeros."""

@@ -28,9 +28,8 @@ from spikeport.neuro_sim.engine.layout import (
     Memory,
     Plan,
 )
-from spikeport.neuro_sim.engine.vectors import bits, convert, filled, load, pointer, store, where
+from spikeport.neuro_sim.engine.vectors import bits, convert, filled, load, load_like, pointer, store, where
 
-_ALL_LANES = 2**LANES - 1
 
 
 @inline
@@ -38,9 +37,9 @@ def start_from_rest(plan: Plan, layer: Any, memory: Memory) -> None:
     currents = pointer(memory.current, layer.state)
     voltages = pointer(memory.voltage, layer.state)
     parameters = pointer(plan.parameters, layer.parameters)
-    for first in range(0, layer.size, LANES):
-        store(currents, first, load(parameters, INITIAL_CURRENT, LANES))
-        store(voltages, first, load(parameters, INITIAL_VOLTAGE, LANES))
+    for first in range(0, layer.size, WORD):
+        store(currents, first, load(parameters, INITIAL_CURRENT, WORD))
+        store(voltages, first, load(parameters, INITIAL_VOLTAGE, WORD))
         parameters = pointer(parameters, layer.parameter_stride)
 
 
@@ -54,13 +53,13 @@ def _reset(layer: Any, voltage: Any, spikes: Any, level: Any) -> Any:
 @inline
 def _fire(layer: Any, before: Any, voltage: Any, parameters: Any) -> tuple[Any, Any]:
     """Any firing rule. Returns what the neurons send, and their new voltage."""
-    floor = load(parameters, FLOOR, LANES)
+    floor = load_like(parameters, FLOOR, voltage)
     if layer.graded:
         voltage = at_least(voltage, floor)
         return shift_down(voltage, layer.message_shift), voltage
 
-    threshold = load(parameters, THRESHOLD, LANES)
-    level = load(parameters, RESET_LEVEL, LANES)
+    threshold = load_like(parameters, THRESHOLD, voltage)
+    level = load_like(parameters, RESET_LEVEL, voltage)
     none = filled(voltage, 0)
     compared = voltage
     if layer.timing != NOW:
@@ -68,7 +67,7 @@ def _fire(layer: Any, before: Any, voltage: Any, parameters: Any) -> tuple[Any, 
     spikes = where(compared > threshold, 1, none)
     if layer.max_spikes > 1:
         # Exact for integers too: under 2^23, a quotient cannot round up to a whole number.
-        divisor = convert(load(parameters, DIVISOR, LANES), np.float32)
+        divisor = convert(load_like(parameters, DIVISOR, voltage), np.float32)
         quotient = at_most(at_least(convert(compared, np.float32) / divisor, 0), layer.max_spikes)
         spikes = convert(convert(quotient, np.int32), voltage)
     voltage = compared if layer.timing == NEXT else _reset(layer, voltage, spikes, level)
@@ -76,46 +75,47 @@ def _fire(layer: Any, before: Any, voltage: Any, parameters: Any) -> tuple[Any, 
 
 
 @inline
-def update(
-    plan: Plan, layer: Any, memory: Memory, neurons: Any, end: int, counters: Any, simple: bool
+def _update_word(
+    layer: Any, memory: Memory, parameters: Any, first: int, drive: Any, real: int, counters: Any
 ) -> int:
+    """Update as many neurons as `drive` has lanes. Returns a bit for each that sent something."""
+    store(pointer(memory.drive, 0), first, filled(drive, 0))
+    currents = pointer(memory.current, layer.state + first)
+    voltages = pointer(memory.voltage, layer.state + first)
+    before = load_like(voltages, 0, drive)
+    current = load_like(currents, 0, drive)
+    current, voltage = integrate(drive, current, before, layer, parameters, real, counters)
+    if layer.keeps_current or memory.traces.shape[2]:
+        store(currents, 0, current)
+    if layer.simple:
+        spikes = voltage > load_like(parameters, THRESHOLD, drive)
+        store(voltages, 0, where(spikes, load_like(parameters, RESET_LEVEL, drive), voltage))
+        return bits(spikes) & real
+    messages, voltage = _fire(layer, before, voltage, parameters)
+    store(voltages, 0, voltage)
+    store(pointer(memory.messages, 0), first, messages)
+    return bits(messages != 0) & real
+
+
+@inline
+def update(plan: Plan, layer: Any, memory: Memory, neurons: Any, end: int, counters: Any) -> int:
     """Consume `memory.drive`, append who sent something to `neurons`, and return the new end.
 
     Unless the layer is `simple`, what each neuron sent is left in `memory.messages`.
     """
-    size = layer.size
-    keeps_current = layer.keeps_current != 0
-    leaks = layer.leaks != 0
-    stride = layer.parameter_stride
     drives = pointer(memory.drive, 0)
-    currents = pointer(memory.current, layer.state)
-    voltages = pointer(memory.voltage, layer.state)
     parameters = pointer(plan.parameters, layer.parameters)
-
-    for word_start in range(0, size, WORD):
-        word = 0
-        for first in range(word_start, min(word_start + WORD, size), LANES):
-            real_lanes = _ALL_LANES >> max(first + LANES - size, 0)
-            drive = load(drives, first, LANES)
-            store(drives, first, filled(drive, 0))
-            current = load(currents, first, LANES)
-            before = load(voltages, first, LANES)
-            current, voltage = integrate(
-                drive, current, before, parameters, keeps_current, leaks, real_lanes, counters
-            )
-            if simple:
-                sends = voltage > load(parameters, THRESHOLD, LANES)
-                voltage = where(sends, load(parameters, RESET_LEVEL, LANES), voltage)
-            else:
-                messages, voltage = _fire(layer, before, voltage, parameters)
-                store(pointer(memory.messages, 0), first, messages)
-                sends = messages != 0
-            if keeps_current or not simple:
-                store(currents, first, current)
-            store(voltages, first, voltage)
-            word |= bits(sends) << (first - word_start)
-            parameters = pointer(parameters, stride)
-        if size - word_start < WORD:
-            word &= (1 << (size - word_start)) - 1
-        end = append_set_bits(word, word_start, neurons, end)
+    first = 0
+    while first < layer.size:
+        left = layer.size - first
+        real = -1 if left >= WORD else (1 << left) - 1
+        if left > LANES:
+            drive = load(drives, first, WORD)
+            word = _update_word(layer, memory, parameters, first, drive, real, counters)
+        else:
+            few = load(drives, first, LANES)
+            word = _update_word(layer, memory, parameters, first, few, real, counters)
+        end = append_set_bits(word, first, neurons, end)
+        parameters = pointer(parameters, layer.parameter_stride)
+        first += WORD
     return end

@@ -21,7 +21,7 @@ from spikeport.graph import (
 )
 from spikeport.graph.program import DECAY_UNITY, STATE_LIMIT, STATE_SHIFT
 from spikeport.neuro_sim.engine import layout
-from spikeport.neuro_sim.engine.layout import LANES, TILE_WIDTHS, Plan
+from spikeport.neuro_sim.engine.layout import LANES, TILE_WIDTHS, WORD, Plan
 
 _CACHE_LINE = 64
 
@@ -108,7 +108,7 @@ class _Packer:
                     stage_end=self.index[stage[-1].name] + 1,
                     **self._neurons(population),
                 )
-                state += round_up(population.size, LANES)
+                state += round_up(population.size, WORD)
                 for projection in incoming:
                     _fill(projections[done], **self._projection(projection))
                     done += 1
@@ -133,21 +133,23 @@ class _Packer:
         if firing.reset == "none":
             rows[layout.RESET_LEVEL] = np.zeros(())
         shared = all(row.ndim == 0 for row in rows.values())
-        blocks = 1 if shared else round_up(population.size, LANES) // LANES
+        blocks = 1 if shared else round_up(population.size, WORD) // WORD
         # The lanes past the last neuron repeat real ones. Their spikes are dropped.
-        order = np.resize(self.orders[population.name], blocks * LANES).reshape(blocks, LANES)
+        order = np.resize(self.orders[population.name], blocks * WORD).reshape(blocks, WORD)
         table = np.zeros((blocks, layout.BLOCK), self.parameters.dtype)
         for offset, row in rows.items():
-            table[:, offset : offset + LANES] = row[order] if row.ndim else row
+            table[:, offset : offset + WORD] = row[order] if row.ndim else row
         no_floor = np.all(population.floor <= (-STATE_LIMIT if self.integer else -np.inf))
+        keeps_nothing, keeps_all = (-DECAY_UNITY, 0) if self.integer else (0, 1)
         to_value = firing.reset == "value"
         return {
             "size": population.size,
             "parameters": self.parameters.add(table),
             "parameter_stride": 0 if shared else layout.BLOCK,
             "simple": int(population.binary and to_value and firing.timing == "now" and no_floor),
-            "keeps_current": int(rows[layout.CURRENT_KEEP].any()),
-            "leaks": int(np.any(rows[layout.VOLTAGE_KEEP] != (DECAY_UNITY if self.integer else 1))),
+            "keeps_current": int(np.any(rows[layout.CURRENT_DECAY] != keeps_nothing)),
+            "leaks": int(np.any(rows[layout.VOLTAGE_DECAY] != keeps_all)),
+            "calm": _calm_limit(population) if self.integer else 0,
             "graded": population.graded,
             "reset": layout.RESET_TO_VALUE if to_value else layout.RESET_BY_SUBTRACTION,
             "timing": {"now": layout.NOW, "next": layout.NEXT, "both": layout.BOTH}[firing.timing],
@@ -185,10 +187,14 @@ class _Packer:
             columns = weights.values[targets[first : first + widest]].T[sources]
             width = next(width for width in TILE_WIDTHS if width >= columns.shape[1])
             tile = np.pad(columns, ((0, 0), (0, width - columns.shape[1]))) - offset
-            tiles.append(tile.astype(self.weights.dtype).ravel())
+            if self.integer:
+                low, high = np.split(tile, 2, axis=1)
+                tile = (high << 8 | low + 128).astype(np.int16, order="C").view(np.int8)
+            tiles.append(tile.ravel())
         return {
             "kind": layout.DENSE,
             "weights": self.weights.add(np.concatenate(tiles)),
+            "sources": sources.size,
             "width": first + width,
         }
 
@@ -246,14 +252,21 @@ def _weight_offset(values: np.ndarray) -> int:
     return -127 if values.min(initial=0) < -128 else 0
 
 
+def _calm_limit(population: IntegerPopulation) -> int:
+    """Below this, state times decay fits 32 bits, and input, current, voltage and bias fit 24."""
+    keeps_current = np.any(population.current_decay < DECAY_UNITY - 1)
+    decay = max(population.voltage_decay.max(), population.current_decay.max() * keeps_current) + 1
+    return 2 ** min(21, 31 - int(decay).bit_length())
+
+
 def _integer_rows(population: IntegerPopulation) -> dict[int, np.ndarray]:
     threshold = population.threshold << STATE_SHIFT
     inclusive = population.firing is not None and population.firing.inclusive
     return {
-        layout.VOLTAGE_KEEP: DECAY_UNITY - population.voltage_decay,
+        layout.VOLTAGE_DECAY: -population.voltage_decay,
         layout.BIAS: population.bias,
         layout.THRESHOLD: threshold - int(inclusive),
-        layout.CURRENT_KEEP: DECAY_UNITY - 1 - population.current_decay,
+        layout.CURRENT_DECAY: -1 - population.current_decay,
         layout.RESET_LEVEL: population.reset_level,
         layout.FLOOR: population.floor,
         layout.DIVISOR: threshold,
@@ -266,10 +279,10 @@ def _float_rows(population: Population) -> dict[int, np.ndarray]:
     threshold = population.threshold.astype(np.float32)
     inclusive = population.firing is not None and population.firing.inclusive
     return {
-        layout.VOLTAGE_KEEP: population.voltage_keep,
+        layout.VOLTAGE_DECAY: population.voltage_keep,
         layout.BIAS: population.voltage_bias,
         layout.THRESHOLD: np.nextafter(threshold, np.float32("-inf")) if inclusive else threshold,
-        layout.CURRENT_KEEP: population.current_keep,
+        layout.CURRENT_DECAY: population.current_keep,
         layout.CURRENT_BIAS: population.current_bias,
         layout.RESET_LEVEL: population.reset_level,
         layout.FLOOR: population.floor,

@@ -2,58 +2,102 @@
 
 from typing import Any
 
-from spikeport.neuro_sim.engine.arithmetic import shift_down, shift_up, widen
-from spikeport.neuro_sim.engine.jit import inline
+import numpy as np
+
+from spikeport.neuro_sim.engine.arithmetic import shift_down, shift_up
+from spikeport.neuro_sim.engine.jit import by_arithmetic, inline
 from spikeport.neuro_sim.engine.layout import DENSE, LANES, SPARSE, TILE_WIDTHS, Plan
-from spikeport.neuro_sim.engine.vectors import convert, filled, load, pointer, prefetch, store
+from spikeport.neuro_sim.engine.vectors import as_pairs, convert, filled, join, lanes_of, load, load_like, pointer, prefetch, store
 
 _NARROW, _MEDIUM, _WIDE = TILE_WIDTHS
 _ROWS_IN_16_BITS = 256  # 256 * -128 and 256 * 127 both fit int16
 _EVENTS_AHEAD = 4
 
 
-def _tile_adder(width: int) -> Any:
-    @inline
-    def add_tile(projection: Any, tile: Any, fan_out: Any, sent: Any, drive: Any) -> int:
-        neurons, values, count, plain = sent
-        total = load(drive, 0, width)
-        synapses = 0
-        if plain:
-            total = filled(total, projection.weight_offset * count)
-            for begin in range(0, count, _ROWS_IN_16_BITS):
-                partial = filled(widen(load(tile, 0, width)), 0)
-                for event in range(begin, min(begin + _ROWS_IN_16_BITS, count)):
-                    partial += widen(load(tile, neurons[event] * width, width))
-                    synapses += fan_out[neurons[event]]
-                total += convert(partial, drive)
-        else:
-            total = filled(total, 0)
-            for event in range(count):
-                weights = convert(load(tile, neurons[event] * width, width), drive)
-                total += (weights + projection.weight_offset) * values[event]
-        store(drive, 0, load(drive, 0, width) + shift_up(total, projection.shift_up))
-        return synapses
+def _sum_byte_rows(
+    tile: Any, like: Any, fan_out: Any, neurons: Any, count: int
+) -> tuple[Any, int]:
+    """Sum up to 256 rows, two weights at a time.
 
-    return add_tile
+    Each int16 holds a weight of the row's first half plus 128 in its low byte, and one of the
+    second half in its high byte. Summing the high bytes and the whole words gives both, in three
+    operations where widening each byte would take four.
+    """
+    width = lanes_of(like)
+    words = highs = filled(as_pairs(load_like(tile, 0, like)), 0)
+    synapses = 0
+    event = 0
+    while event < count:
+        pairs = as_pairs(load_like(tile, neurons[event] * width, like))
+        words += pairs
+        highs += pairs >> 8
+        synapses += fan_out[neurons[event]]
+        event += 1
+    lows = words - (highs << 8) - 128 * count
+    return convert(join(lows, highs), np.int32), synapses
 
 
-_add_narrow, _add_medium, _add_wide = map(_tile_adder, TILE_WIDTHS)
+def _sum_float_rows(
+    tile: Any, like: Any, fan_out: Any, neurons: Any, count: int
+) -> tuple[Any, int]:
+    total = filled(like, 0)
+    synapses = 0
+    for event in range(count):
+        total += load_like(tile, neurons[event] * lanes_of(like), like)
+        synapses += fan_out[neurons[event]]
+    return total, synapses
+
+
+def _byte_row(tile: Any, like: Any, source: int) -> Any:
+    pairs = as_pairs(load_like(tile, source * lanes_of(like), like))
+    return convert(join((pairs & 255) - 128, pairs >> 8), np.int32)
+
+
+_sum_rows = by_arithmetic(_sum_byte_rows, _sum_float_rows)
+_row = by_arithmetic(_byte_row, lambda tile, like, source: load_like(tile, source * lanes_of(like), like))
+
+
+@inline
+def _add_tile(projection: Any, tile: Any, like: Any, fan_out: Any, sent: Any, drive: Any) -> int:
+    """`like` is any vector of the tile's width."""
+    neurons, values, count, plain = sent
+    synapses = 0
+    if plain:
+        begin = 0
+        while begin < count:
+            rows = min(count - begin, _ROWS_IN_16_BITS)
+            total, touched = _sum_rows(tile, like, fan_out, pointer(neurons, begin), rows)
+            if projection.weight_offset or projection.shift_up:
+                total = shift_up(total + projection.weight_offset * rows, projection.shift_up)
+            store(drive, 0, load_like(drive, 0, like) + total)
+            synapses += touched
+            begin += rows
+    else:
+        total = filled(like, 0)
+        for event in range(count):
+            total += (_row(tile, like, neurons[event]) + projection.weight_offset) * values[event]
+        store(drive, 0, load_like(drive, 0, like) + shift_up(total, projection.shift_up))
+    return synapses
+
+
 
 
 @inline
 def _deliver_dense(plan: Plan, projection: Any, fan_out: Any, sent: Any, drive: Any) -> int:
     """Weights lie tile by tile, and in a tile one row a source. The last tile may be narrower."""
-    sources = plan.layers[projection.source].size
     synapses = 0
-    for first in range(0, projection.width, _WIDE):
-        tile = pointer(plan.weights, projection.weights + first * sources)
+    first = 0
+    while first < projection.width:
+        tile = pointer(plan.weights, projection.weights + first * projection.sources)
+        into = pointer(drive, first)
         left = projection.width - first
         if left >= _WIDE:
-            synapses = _add_wide(projection, tile, fan_out, sent, pointer(drive, first))
+            synapses = _add_tile(projection, tile, load(into, 0, _WIDE), fan_out, sent, into)
         elif left == _MEDIUM:
-            synapses = _add_medium(projection, tile, fan_out, sent, pointer(drive, first))
+            synapses = _add_tile(projection, tile, load(into, 0, _MEDIUM), fan_out, sent, into)
         else:
-            synapses = _add_narrow(projection, tile, fan_out, sent, pointer(drive, first))
+            synapses = _add_tile(projection, tile, load(into, 0, _NARROW), fan_out, sent, into)
+        first += _WIDE
     return synapses
 
 

@@ -10,6 +10,7 @@ from typing import Any
 
 from llvmlite import ir
 from numba.core import cgutils, types
+from numba.core.registry import cpu_target
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
 
@@ -79,6 +80,7 @@ _define([operator.add, operator.iadd], _instruction("add", "fadd"))
 _define([operator.sub, operator.isub], _instruction("sub", "fsub"))
 _define([operator.mul], _instruction("mul", "fmul"))
 _define([operator.truediv], _instruction(None, "fdiv"))
+_define([operator.xor], _instruction("xor"))
 _define([operator.and_], _instruction("and_"))
 _define([operator.or_, operator.ior], _instruction("or_"))
 _define([operator.lshift], _instruction("shl"))
@@ -102,20 +104,46 @@ def pointer(typing: Any, array: Any, offset: Any) -> Any:
     return types.CPointer(array.dtype)(array, offset), emit
 
 
+@intrinsic
+def item_size(typing: Any, source: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return context.get_constant(types.intp, source.dtype.bitwidth // 8)
+
+    return types.intp(source), emit
+
+
+@intrinsic
+def lanes_of(typing: Any, vector: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return context.get_constant(types.intp, vector.lanes)
+
+    return types.intp(vector), emit
+
+
 def _address(context: Any, builder: Any, signature: Any, values: Any, vector: Vector) -> Any:
     offset = context.cast(builder, values[1], signature.args[1], types.intp)
     element = builder.gep(values[0], [offset])
     return builder.bitcast(element, context.get_value_type(vector).as_pointer())
 
 
-@intrinsic(prefer_literal=True)
-def load(typing: Any, source: Any, offset: Any, lanes: Any) -> Any:
-    vector = Vector(source.dtype, lanes.literal_value)
-
+def _loader(vector: Vector) -> Callable[..., Any]:
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         return builder.load(_address(context, builder, signature, values, vector), align=1)
 
-    return vector(source, offset, lanes), emit
+    return emit
+
+
+@intrinsic(prefer_literal=True)
+def load(typing: Any, source: Any, offset: Any, lanes: Any) -> Any:
+    vector = Vector(source.dtype, lanes.literal_value)
+    return vector(source, offset, lanes), _loader(vector)
+
+
+@intrinsic
+def load_like(typing: Any, source: Any, offset: Any, like: Any) -> Any:
+    """Load as many elements as the vector `like` has lanes."""
+    vector = Vector(source.dtype, like.lanes)
+    return vector(source, offset, like), _loader(vector)
 
 
 @intrinsic
@@ -143,17 +171,75 @@ def convert(typing: Any, vector: Any, to: Any) -> Any:
     converted = Vector(new, vector.lanes)
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        if old.name == new.name or (old.bitwidth == new.bitwidth and type(old) is type(new)):
+        if context.get_value_type(vector) == context.get_value_type(converted):
             return values[0]
         if isinstance(new, types.Float):
             instruction = builder.sitofp
         elif isinstance(old, types.Float):
             instruction = builder.fptosi
         else:
-            instruction = builder.sext if old.signed else builder.zext
+            instruction = builder.sext if getattr(old, "signed", False) else builder.zext
         return instruction(values[0], context.get_value_type(converted))
 
     return converted(vector, to), emit
+
+
+def _shuffle(builder: Any, first: Any, second: Any, lanes: range) -> Any:
+    chosen = ir.Constant(ir.VectorType(ir.IntType(32), len(lanes)), list(lanes))
+    return builder.shuffle_vector(first, second, chosen)
+
+
+@intrinsic
+def join(typing: Any, first: Any, second: Any) -> Any:
+    """The lanes of `first`, then those of `second`."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return _shuffle(builder, values[0], values[1], range(2 * first.lanes))
+
+    return Vector(first.dtype, 2 * first.lanes)(first, first), emit
+
+
+@intrinsic(prefer_literal=True)
+def head(typing: Any, vector: Any, lanes: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return _shuffle(builder, values[0], values[0], range(lanes.literal_value))
+
+    return Vector(vector.dtype, lanes.literal_value)(vector, lanes), emit
+
+
+@intrinsic
+def as_pairs(typing: Any, vector: Any) -> Any:
+    """Bytes, read two at a time as int16."""
+    pairs = Vector(types.int16, vector.lanes // 2)
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return builder.bitcast(values[0], context.get_value_type(pairs))
+
+    return pairs(vector), emit
+
+
+def can_compress() -> bool:
+    """Whether `set_positions` is one instruction on the processor that Numba compiles for."""
+    features = cpu_target.target_context.codegen().magic_tuple()[2]
+    return "+avx512vbmi2" in features.split(",")
+
+
+@intrinsic
+def set_positions(typing: Any, word: Any) -> Any:
+    """The positions of a word's set bits, then filler, as 64 bytes."""
+    positions = Vector(types.uint8, 64)
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        kind, mask = context.get_value_type(positions), ir.VectorType(ir.IntType(1), 64)
+        compress = cgutils.get_or_insert_function(
+            builder.module,
+            ir.FunctionType(kind, [kind, kind, mask]),
+            "llvm.x86.avx512.mask.compress.v64i8",
+        )
+        counting = ir.Constant(kind, list(range(64)))
+        return builder.call(compress, [counting, counting, builder.bitcast(values[0], mask)])
+
+    return positions(types.int64), emit
 
 
 @intrinsic
@@ -174,6 +260,22 @@ def bits(typing: Any, mask: Any) -> Any:
         return builder.zext(packed, ir.IntType(64))
 
     return types.int64(mask), emit
+
+
+@intrinsic
+def anywhere(typing: Any, vector: Any) -> Any:
+    """Whether any lane of an integer vector is not zero."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        merged = values[0]
+        while (half := merged.type.count // 2) * vector.dtype.bitwidth >= 512:
+            low, high = (_shuffle(builder, merged, merged, range(at, at + half)) for at in (0, half))
+            merged = builder.or_(low, high)
+        set_lanes = builder.icmp_unsigned("!=", merged, ir.Constant(merged.type, None))
+        packed = builder.bitcast(set_lanes, ir.IntType(merged.type.count))
+        return builder.icmp_unsigned("!=", packed, packed.type(0))
+
+    return types.boolean(vector), emit
 
 
 @intrinsic

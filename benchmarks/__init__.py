@@ -1,0 +1,1 @@
+"""Measurements for the docs. Run them with `python -m benchmarks.NAME`."""
