@@ -20,7 +20,9 @@ class Workload:
 
 
 def _weights(rng: np.random.Generator, shape: tuple[int, ...], mean: float = 3) -> np.ndarray:
-    return np.clip(np.rint(rng.standard_normal(shape, np.float32) * 40 + mean), -127, 127).astype(np.int16)
+    return np.clip(np.rint(rng.standard_normal(shape, np.float32) * 40 + mean), -127, 127).astype(
+        np.int16
+    )
 
 
 def _spikes(rng: np.random.Generator, shape: tuple[int, ...], density: float) -> np.ndarray:
@@ -51,7 +53,9 @@ def _chain(shape: tuple[int, ...], layers: list[tuple[Weights, tuple[int, ...]]]
         ),
         tuple(
             Projection(source, target, weights)
-            for (source, target), (weights, _) in zip(itertools.pairwise(names), layers, strict=True)
+            for (source, target), (weights, _) in zip(
+                itertools.pairwise(names), layers, strict=True
+            )
         ),
         names[-1],
     )
@@ -63,7 +67,12 @@ def _with_feedback(program: Program, weights: Weights) -> Program:
 
 
 def dense(
-    sizes: tuple[int, ...], samples: int, steps: int, density: float, rate: float, recurrent: bool = False
+    sizes: tuple[int, ...],
+    samples: int,
+    steps: int,
+    density: float,
+    rate: float,
+    recurrent: bool = False,
 ) -> Workload:
     rng = np.random.default_rng(0)
     pairs = itertools.pairwise(sizes)
@@ -78,7 +87,11 @@ def convolutional(side: int, channels: int, samples: int, steps: int) -> Workloa
     rng = np.random.default_rng(0)
     shape: tuple[int, ...] = (2, side, side)
     layers: list[tuple[Weights, tuple[int, ...]]] = []
-    for outputs, size, stride, pooled in ((channels, 5, 2, 0), (channels, 3, 1, 0), (channels // 2, 3, 1, 1)):
+    for outputs, size, stride, pooled in (
+        (channels, 5, 2, 0),
+        (channels, 3, 1, 0),
+        (channels // 2, 3, 1, 1),
+    ):
         pooling, between = linear.sum_pooling(shape, 2, 2) if pooled else (None, shape)
         kernel = _weights(rng, (outputs, between[0], size, size))
         weights, shape = linear.convolution(kernel, between, stride, 1)
@@ -90,7 +103,9 @@ def convolutional(side: int, channels: int, samples: int, steps: int) -> Workloa
     return _with_rate(_chain((2, side, side), layers), inputs, 0.05)
 
 
-def random_sparse(rng: np.random.Generator, sources: int, targets: int, each: int, mean: float) -> Sparse:
+def random_sparse(
+    rng: np.random.Generator, sources: int, targets: int, each: int, mean: float
+) -> Sparse:
     """`each` targets a source, one in each equal stretch of the layer."""
     stretch = targets // each
     chosen = rng.integers(stretch, size=(sources, each), dtype=np.int32)

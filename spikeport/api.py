@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from spikeport.errors import FileError, ModelError, SpikeportError, check_choice, require_extra
+from spikeport.errors import FileError, SpikeportError, check_choice, require_extra
 from spikeport.files import PathLike
 from spikeport.graph import Graph, Network, Program
 from spikeport.neuro_sim.inputs import Samples, as_array
-from spikeport.neuro_sim.simulate import check_model, check_program, run
+from spikeport.neuro_sim.simulate import check_program, run
 
 
 class Engine:

@@ -3,11 +3,7 @@
 from dataclasses import asdict, dataclass
 from typing import Any
 
-import numpy as np
-
-from spikeport.errors import SpikeportError
 from spikeport.files import PathLike
-from spikeport.graph import Graph
 from spikeport.neuro_sim.costs import Costs, load_costs
 from spikeport.neuro_sim.result import Result
 

@@ -9,7 +9,7 @@ from spikeport.errors import DataError
 from spikeport.graph import MAX_COUNT, Graph, Input, Program
 
 MAX_STEPS = 2**31 - 1
-_READ_AS_THEY_ARE = frozenset(map(np.dtype, ["u1", "i2", "i4", "i8", "f4", "f8"]))
+_CONVERTED_AT_ONCE = 2**18  # values; a converted copy of this size stays in the cache
 
 
 def as_array(inputs: Any) -> np.ndarray:
@@ -28,7 +28,7 @@ def as_array(inputs: Any) -> np.ndarray:
 
 
 def frames_for(graph: Graph, frames: np.ndarray) -> np.ndarray:
-    """Frames in a type that kernels read; for a graded port, as the values that the graph gets."""
+    """Frames as uint8 or float32; for a graded port, as the values that the graph gets."""
     port = graph.input
     if port.graded:
         if not np.isfinite(frames).all():
@@ -43,12 +43,11 @@ def frames_for(graph: Graph, frames: np.ndarray) -> np.ndarray:
                 f"{MAX_COUNT / port.scale:g} that this program's input holds.\n"
                 "Compile it again with calibration data of this range."
             )
-        return scaled.astype(np.int16, order="C")
-    if frames.dtype == np.bool_:
-        frames = frames.view(np.uint8)
-    elif frames.dtype not in _READ_AS_THEY_ARE:
-        return frames.astype(np.float32 if frames.itemsize <= 2 else np.float64, order="C")
-    return np.ascontiguousarray(frames)
+        return scaled.astype(np.float32, order="C")
+    if frames.dtype in (np.bool_, np.uint8):
+        return np.ascontiguousarray(frames).view(np.uint8)
+    with np.errstate(over="ignore"):
+        return np.ascontiguousarray(frames, np.float32)
 
 
 def check_counts(graph: Graph, frames: np.ndarray, first_row: int, steps: int) -> None:
@@ -98,6 +97,14 @@ class Samples:
         if self.count == 0 or not 0 < self.steps <= MAX_STEPS:
             raise DataError(f"Inputs need a sample, and 1 to {MAX_STEPS:,} steps, not {shape}.")
 
+    @property
+    def rows_at_once(self) -> int:
+        """How many rows to ask `frames` for: any number, unless it has to copy them."""
+        array, port = self._array, self.graph.input
+        as_given = array.flags.c_contiguous and array.dtype in (np.bool_, np.uint8, np.float32)
+        copies = port.graded or self._indices or not as_given
+        return max(1, _CONVERTED_AT_ONCE // port.size) if copies else self.count * self.steps
+
     def part(self, begin: int, end: int) -> Any:
         """Samples `begin` to `end`, as inputs."""
         return self._array[begin:end]
@@ -109,7 +116,12 @@ class Samples:
             rows = array.reshape(self.count * self.steps, -1)[begin:end]
         else:
             rows = array[np.divmod(np.arange(begin, end), self.steps)].reshape(end - begin, -1)
-        return frames_for(self.graph, _one_hot(self.graph.input, rows) if self._indices else rows)
+        if self._indices:
+            return _one_hot(self.graph.input, rows)
+        frames = frames_for(self.graph, rows)
+        if rows.dtype == np.float64 and not self.graph.input.graded and np.any(frames != rows):
+            self.check_counts(rows, begin)  # float32 would round a small fraction away
+        return frames
 
     def check_counts(self, frames: np.ndarray, first_row: int) -> None:
         check_counts(self.graph, frames, first_row, self.steps)

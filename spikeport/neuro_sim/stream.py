@@ -12,7 +12,6 @@ from spikeport.neuro_sim.result import Counts, Trace, in_model_units
 from spikeport.neuro_sim.simulate import check_model
 
 _ENDLESS = 2**62
-_CHUNK_STEPS = 256
 
 
 class Stream:
@@ -21,14 +20,14 @@ class Stream:
     def __init__(self, model: Graph) -> None:
         check_model(model)
         self.model = model
-        self._machine = Machine(model, _CHUNK_STEPS)
-        self._output_layer = list(model.nodes).index(model.output)
-        self.reset()
+        self._machine = Machine(model)
+        self._counts = self._machine.new_counts(1)
+        self.steps = 0
 
     def reset(self) -> None:
         """Return to rest, and clear the counts."""
         self.steps = 0
-        self._counts = self._machine.new_counts(1)
+        self._counts.fill(0)
 
     @property
     def counts(self) -> dict[str, Counts]:
@@ -43,11 +42,8 @@ class Stream:
     def run(self, frames: Any) -> np.ndarray:
         """Advance by frames shaped (steps, *shape). If any is refused, none is run."""
         checked = Samples(self.model, as_array(frames)[None]).checked()[0]
-        output = Trace.blank(self.model, self.model.output, (len(checked),), False).output
-        rows = output.reshape(len(output), -1)
-        for begin in range(0, len(rows), self._machine.chunk_rows):
-            chunk = slice(begin, begin + self._machine.chunk_rows)
-            self._machine.run(checked[chunk], self.steps, _ENDLESS, self._counts)
-            self._machine.copy_output(self._output_layer, rows[chunk])
-            self.steps += len(rows[chunk])
-        return in_model_units(self.model, output)
+        trace = Trace.blank(self.model, self.model.output, (len(checked),), False)
+        self._machine.record_into({self.model.output: trace})
+        self._machine.run(checked, self.steps, _ENDLESS, 0, self._counts)
+        self.steps += len(checked)
+        return in_model_units(self.model, trace.output)

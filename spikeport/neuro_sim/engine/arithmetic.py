@@ -62,30 +62,34 @@ def _decay_any(state: Any, decay: Any) -> Any:
 
 
 def _integrate_integers(
-    drive: Any, current: Any, voltage: Any, layer: Any, parameters: Any, real: int, counters: Any
+    drive: Any, current: Any, voltage: Any, dynamics: Any, parameters: Any, counters: Any
 ) -> tuple[Any, Any]:
-    """`real` has a bit for each lane that holds a neuron."""
+    calm, keeps_current, leaks, real = dynamics  # `real` has a bit for each lane with a neuron
     arriving = drive << STATE_SHIFT
     bias = load_like(parameters, BIAS, drive)
-    sizes = (arriving + layer.calm) | (voltage + layer.calm)
-    if layer.keeps_current:
-        sizes |= current + layer.calm
-    if not anywhere(sizes & -2 * layer.calm):
-        if layer.keeps_current:
-            arriving += current + _lost(current, load_like(parameters, CURRENT_DECAY, drive), current < 0)
-        if layer.leaks:
+    sizes = (arriving + calm) | (voltage + calm)
+    if keeps_current:
+        sizes |= current + calm
+    if not anywhere(sizes & -2 * calm):
+        if keeps_current:
+            arriving += current + _lost(
+                current, load_like(parameters, CURRENT_DECAY, drive), current < 0
+            )
+        if leaks:
             voltage += _lost(voltage, load_like(parameters, VOLTAGE_DECAY, drive), voltage < 0)
         return arriving, voltage + arriving + bias
 
-    if layer.keeps_current:
+    if keeps_current:
         arriving += _decay_any(current, load_like(parameters, CURRENT_DECAY, drive))
     above = arriving > STATE_LIMIT + 1
     below = arriving < -STATE_LIMIT
     current = where(above, arriving - 2**24, where(below, arriving + 2**24, arriving))
-    if layer.leaks:
+    if leaks:
         voltage = _decay_any(voltage, load_like(parameters, VOLTAGE_DECAY, drive))
     voltage += current + bias
-    counters[WIDE_SUMS] += count_ones(bits(_outside(drive, -SYNAPTIC_LIMIT - 1, SYNAPTIC_LIMIT)) & real)
+    counters[WIDE_SUMS] += count_ones(
+        bits(_outside(drive, -SYNAPTIC_LIMIT - 1, SYNAPTIC_LIMIT)) & real
+    )
     counters[WRAPS] += count_ones(bits(above | below) & real)
     counters[SATURATIONS] += count_ones(bits(_outside(voltage, -STATE_LIMIT, STATE_LIMIT)) & real)
     return current, at_most(at_least(voltage, -STATE_LIMIT), STATE_LIMIT)
@@ -98,12 +102,13 @@ def _decay_float(state: Any, keep: Any) -> Any:
 
 
 def _integrate_floats(
-    drive: Any, current: Any, voltage: Any, layer: Any, parameters: Any, real: int, counters: Any
+    drive: Any, current: Any, voltage: Any, dynamics: Any, parameters: Any, counters: Any
 ) -> tuple[Any, Any]:
+    _, keeps_current, leaks, _ = dynamics
     drive += load_like(parameters, CURRENT_BIAS, drive)
-    if layer.keeps_current:
+    if keeps_current:
         drive += _decay_float(current, load_like(parameters, CURRENT_DECAY, drive))
-    if layer.leaks:
+    if leaks:
         voltage = _decay_float(voltage, load_like(parameters, VOLTAGE_DECAY, drive))
     return drive, voltage + drive + load_like(parameters, BIAS, drive)
 

@@ -2,6 +2,7 @@
 
 import os
 import threading
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -15,34 +16,39 @@ from spikeport.neuro_sim.inputs import Samples
 from spikeport.neuro_sim.result import Counts, Overflows, Recording, Trace
 
 _NEURON_STEPS_WORTH_A_THREAD = 2**20
+_NEURON_STEPS_A_CALL = 2**25  # some tens of milliseconds, so that Ctrl-C is prompt
+
+# Fresh memory costs a page fault for every page touched, which a small run would notice.
+_idle_machines: weakref.WeakKeyDictionary[Graph, list[Machine]] = weakref.WeakKeyDictionary()
 
 
 def run_batch(
     graph: Graph, samples: Samples, traces: dict[str, Trace], threads: int | None
 ) -> Recording:
     """Fill `traces`. Samples are independent, so the result is the same on any thread count."""
-    layer_of = {name: index for index, name in enumerate(graph.nodes)}
-    traced = [layer_of[name] for name, trace in traces.items() if trace.voltage is not None]
     steps = samples.steps
+    idle = _idle_machines.setdefault(graph, [])
+    neurons = sum(node.size for node in graph.nodes.values())
+    rows_a_call = max(1, min(_NEURON_STEPS_A_CALL // neurons, samples.rows_at_once))
     pack(graph)
     stop = threading.Event()
 
     def run_part(first_sample: int, end_sample: int) -> np.ndarray:
-        first_row, end_row = first_sample * steps, end_sample * steps
-        machine = Machine(graph, end_row - first_row, traced)
+        try:
+            machine = idle.pop()
+        except IndexError:
+            machine = Machine(graph)
+        machine.record_into(traces)
         counts = machine.new_counts(end_sample - first_sample)
-        for begin in range(first_row, end_row, machine.chunk_rows):
+        first_row, end_row = first_sample * steps, end_sample * steps
+        for begin in range(first_row, end_row, rows_a_call):
             if stop.is_set():
                 break
-            end = min(begin + machine.chunk_rows, end_row)
-            frames = samples.frames(begin, end)
-            if not machine.run(frames, begin - first_row, steps, counts):
+            frames = samples.frames(begin, min(begin + rows_a_call, end_row))
+            if not machine.run(frames, begin - first_row, steps, begin, counts):
                 samples.check_counts(frames, begin)
-            for name, trace in traces.items():
-                output, *state = (_rows(array, begin, end) for array in trace.arrays().values())
-                machine.copy_output(layer_of[name], output)
-                if state:
-                    machine.copy_state(layer_of[name], *state)
+        machine.record_into({})
+        idle.append(machine)
         return counts
 
     parts = _thread_count(graph, samples, threads)
@@ -66,10 +72,6 @@ def recording_of(graph: Graph, counts: np.ndarray, steps: int) -> Recording:
         recording.counts[population.name] = Counts(acs, macs, spikes, population.size * steps)
         recording.overflows[population.name] = Overflows(*overflows[index].tolist())
     return recording
-
-
-def _rows(array: np.ndarray, begin: int, end: int) -> np.ndarray:
-    return array.reshape(array.shape[0] * array.shape[1], -1)[begin:end]
 
 
 def _thread_count(graph: Graph, samples: Samples, threads: int | None) -> int:

@@ -1,24 +1,24 @@
-"""Between dense frames and lists of the neurons that fired."""
+"""Lists of the neurons that fired: made from bits or dense frames, and kept for delays."""
 
 from typing import Any
 
 import numpy as np
 
-from spikeport.neuro_sim.engine.jit import by_arithmetic, inline, kernel
-from spikeport.neuro_sim.engine.layout import LANES, WORD, Events
+from spikeport.neuro_sim.engine.jit import by_arithmetic, inline
+from spikeport.neuro_sim.engine.layout import HISTORY_ROWS, LANES, USED_ROWS, WORD, Events
 from spikeport.neuro_sim.engine.vectors import (
     anywhere,
     bits,
     can_compress,
     convert,
+    count_ones,
     head,
     item_size,
-    set_positions,
-    count_ones,
     load,
     lowest_one,
     pointer,
     prefetch,
+    set_positions,
     store,
 )
 
@@ -60,7 +60,8 @@ append_set_bits = inline(_append_by_compressing if can_compress() else _append_b
 
 # Non-zero where a value is neither zero nor one.
 _not_binary = by_arithmetic(
-    lambda values: values ^ (values & 1), lambda values: convert(values * (values - 1) != 0, np.uint8)
+    lambda values: values ^ (values & 1),
+    lambda values: convert(values * (values - 1) != 0, np.uint8),
 )
 
 
@@ -112,26 +113,20 @@ def read_frame(frames: np.ndarray, index: int, events: Events, row: int, most: i
     return True
 
 
-@kernel
-def read_frames(frames: np.ndarray, events: Events, first_row: int, most: int) -> bool:
-    for index in range(len(frames)):  # noqa: SIM110 (Numba has no generators)
-        if not read_frame(frames, index, events, first_row + index, most):
-            return False
-    return True
-
-
-@kernel
-def write_frames(
-    frames: np.ndarray, events: Events, first_row: int, layer: int, order: np.ndarray
-) -> None:
-    """Put a layer's events into frames of zeros. `order` maps our neuron numbers to the user's."""
-    rows, size = frames.shape
-    neurons = pointer(events.neurons, 0)
-    values = pointer(events.values, 0)
-    users_number = pointer(order, 0)
-    for row in range(rows):
-        frame = pointer(frames, row * size)
-        plain = events.plain[layer, first_row + row]
-        begin = events.starts[layer, first_row + row]
-        for event in range(begin, events.starts[layer, first_row + row + 1]):
-            frame[users_number[neurons[event]]] = 1 if plain else values[event]
+@inline
+def make_room(events: Events, rows: int) -> int:
+    """The first of `rows` free rows. If need be, those that delays still reach move to the front."""
+    starts, plain, neurons, values, _ = events
+    used = events.rows[USED_ROWS]
+    if used + rows < starts.shape[1]:
+        return used
+    kept = min(events.rows[HISTORY_ROWS], used)
+    for layer in range(len(starts)):
+        moved_by = starts[layer, used - kept] - starts[layer, 0]
+        for event in range(starts[layer, used - kept], starts[layer, used]):
+            neurons[event - moved_by] = neurons[event]
+            values[event - moved_by] = values[event]
+        for row in range(kept):
+            starts[layer, row + 1] = starts[layer, used - kept + row + 1] - moved_by
+            plain[layer, row] = plain[layer, used - kept + row]
+    return kept

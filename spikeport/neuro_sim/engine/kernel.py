@@ -1,69 +1,24 @@
-"""The schedule: advance every layer through a chunk of rows."""
-
-from typing import Any
+"""The schedule: advance every layer through some rows."""
 
 import numpy as np
 
-from spikeport.neuro_sim.engine.events import read_frame
+from spikeport.graph import MAX_COUNT
+from spikeport.neuro_sim.engine.events import make_room, read_frame
 from spikeport.neuro_sim.engine.jit import inline, kernel
 from spikeport.neuro_sim.engine.layout import (
     ACS,
     COUNTERS,
     MACS,
-    SPIKES,
+    PASS_ROWS,
+    USED_ROWS,
     Events,
     Memory,
     Plan,
 )
-from spikeport.neuro_sim.engine.neurons import start_from_rest, update
+from spikeport.neuro_sim.engine.neurons import emit, start_from_rest, update
+from spikeport.neuro_sim.engine.outputs import write_outputs
 from spikeport.neuro_sim.engine.synapses import deliver
 from spikeport.neuro_sim.engine.vectors import pointer
-
-
-@inline
-def _gather_input(
-    plan: Plan, layer: Any, events: Events, memory: Memory, row: int, step: int, counters: Any
-) -> None:
-    drive = pointer(memory.drive, 0)
-    scratch = pointer(memory.scratch, 0)
-    for index in range(layer.first_projection, layer.end_projection):
-        projection = plan.projections[np.uint64(index)]
-        if step < projection.delay:
-            continue
-        place = projection.source * events.starts.shape[1] + row - projection.delay
-        starts = pointer(events.starts, place)
-        count = starts[1] - starts[0]
-        if count == 0:
-            continue
-        plain = pointer(events.plain, place)[0] != 0
-        sent = pointer(events.neurons, starts[0]), pointer(events.values, starts[0]), count, plain
-        kind = MACS if plan.layers[np.uint64(projection.source)].graded else ACS
-        counters[kind] += deliver(plan, projection, sent, drive, scratch, layer.size)
-
-
-@inline
-def _emit(plan: Plan, index: int, events: Events, memory: Memory, row: int, counters: Any) -> None:
-    layer = plan.layers[np.uint64(index)]
-    place = index * events.starts.shape[1] + row
-    starts = pointer(events.starts, place)
-    neurons = pointer(events.neurons, 0)
-    column = pointer(memory.trace_columns, index)[0]
-    starts[1] = update(plan, layer, memory, neurons, starts[0], counters)
-    plain = layer.max_spikes == 1
-    pointer(events.plain, place)[0] = plain
-
-    if plain:
-        counters[SPIKES] += starts[1] - starts[0]
-    else:
-        for event in range(starts[0], starts[1]):
-            message = memory.messages[neurons[event]]
-            events.values[event] = message
-            counters[SPIKES] += 0 if layer.graded else int(message)
-
-    if column >= 0:
-        for neuron in range(layer.size):
-            memory.traces[row, 0, column + neuron] = memory.current[layer.state + neuron]
-            memory.traces[row, 1, column + neuron] = memory.voltage[layer.state + neuron]
 
 
 @kernel
@@ -71,40 +26,72 @@ def advance(
     plan: Plan,
     events: Events,
     memory: Memory,
-    frames: np.ndarray,
-    first_row: int,
-    rows: int,
+    byte_frames: np.ndarray,
+    float_frames: np.ndarray,
     clock: int,
     steps: int,
+    output_row: int,
+    counts: np.ndarray,
+) -> bool:
+    """Run the frames, one kind or the other, shaped (rows, inputs).
+
+    `clock` rows of samples of `steps` steps came before, and the first frame's results go to
+    `output_row`. Returns False if a spike port gets anything but whole counts.
+    """
+    total = len(byte_frames) + len(float_frames)
+    most = 0 if plan.layers[0].graded else MAX_COUNT
+    for done in range(0, total, events.rows[PASS_ROWS]):
+        rows = min(events.rows[PASS_ROWS], total - done)
+        first_row = make_room(events, rows)
+        for index in range(rows if len(float_frames) else 0):
+            if not read_frame(float_frames, done + index, events, first_row + index, most):
+                return False
+        place = first_row, clock + done, steps, output_row + done
+        _run_pass(plan, events, memory, byte_frames[done : done + rows], rows, place, counts)
+        events.rows[USED_ROWS] = first_row + rows
+    return True
+
+
+@inline
+def _run_pass(
+    plan: Plan,
+    events: Events,
+    memory: Memory,
+    frames: np.ndarray,
+    rows: int,
+    place: tuple[int, int, int, int],
     counts: np.ndarray,
 ) -> None:
-    """Run `rows` rows. `clock` rows of the data came before.
+    """A stage runs through all rows before the next starts, so that its weights stay in the cache.
 
-    The input's events are in place, or else `frames` holds them as bytes. Those are read a row
-    ahead of the first stage, whose arithmetic then hides the wait for memory.
-
-    A stage runs through all rows before the next starts, so that its weights stay in the cache.
+    It takes as many rows at a time as its loops allow, so that the inner loops stay tight.
     """
+    first_row, clock, steps, output_row = place
     layers = len(plan.layers)
-    if len(frames):
-        read_frame(frames, 0, events, first_row, 0)
     stage = 1
     while stage < layers:
         stage_end = plan.layers[stage].stage_end
-        sample = clock // steps
-        step = clock % steps
-        for row in range(first_row, first_row + rows):
-            following = row + 1 - first_row
-            if stage == 1 and following < len(frames):
-                read_frame(frames, following, events, row + 1, 0)
+        sample, step = divmod(clock, steps)
+        done = 0
+        while done < rows:
+            row = first_row + done
+            block = min(plan.layers[stage].block_rows, rows - done, steps - step)
             for index in range(stage, stage_end):
                 layer = plan.layers[np.uint64(index)]
                 counters = pointer(counts, (sample * layers + index) * COUNTERS)
                 if step == 0:
                     start_from_rest(plan, layer, memory)
-                _gather_input(plan, layer, events, memory, row, step, counters)
-                _emit(plan, index, events, memory, row, counters)
-            step += 1
+                for number in range(layer.first_projection, layer.end_projection):
+                    projection = plan.projections[np.uint64(number)]
+                    unread = frames[done : done + block * (number == 0)]
+                    counters[MACS if projection.graded else ACS] += deliver(
+                        plan, projection, layer, events, memory, unread, row, block, step
+                    )
+                update(plan, index, memory, block, counters)
+                emit(plan, index, events, memory, row, block, counters)
+                write_outputs(plan, index, events, memory, row, block, output_row + done)
+            done += block
+            step += block
             if step == steps:
                 step = 0
                 sample += 1

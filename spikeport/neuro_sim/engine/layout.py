@@ -38,12 +38,15 @@ def _record(*names: str) -> np.dtype:
 # Row 0 is the input port.
 LAYER = _record(
     "size",
-    "state",  # offset into Memory.current and Memory.voltage
+    "state",  # offset into the rows of Memory.state
+    "order",  # offset into Plan.tables of the user's number for each neuron
     "parameters",  # offset into Plan.parameters
     "parameter_stride",  # BLOCK, or 0 where all neurons share one block
     "first_projection",
     "end_projection",
     "stage_end",  # the layer after the last one that advances together with this one
+    "block_rows",  # how many rows its stage runs at a time
+    "pitch",  # the length of a row in Memory.blocks
     "simple",  # spikes once, resets to a value at once, has no floor
     "keeps_current",
     "leaks",
@@ -58,13 +61,14 @@ LAYER = _record(
 PROJECTION = _record(
     "kind",
     "source",
+    "graded",
     "delay",
     "shift_up",
     "shift_down",
     "weights",  # offset into Plan.weights
     "weight_offset",  # added to each stored weight, so that 0..255 fits int8
     "fan_out",  # this and the next two are offsets into Plan.tables
-    "sources",  # dense: how many there are
+    "sources",
     "targets",
     "width",  # dense: padded targets; convolution: stored weights per input channel
 )
@@ -91,15 +95,20 @@ class Events(NamedTuple):
     plain: np.ndarray
     neurons: np.ndarray
     values: np.ndarray
+    rows: np.ndarray  # USED_ROWS, HISTORY_ROWS (the longest delay) and PASS_ROWS
 
 
 class Memory(NamedTuple):
-    """One thread's state. `drive` and `scratch` are all zero between uses."""
+    """One thread's state, and its working space for one block of one layer."""
 
-    current: np.ndarray
-    voltage: np.ndarray
-    drive: np.ndarray
-    scratch: np.ndarray
-    messages: np.ndarray
-    trace_columns: np.ndarray  # per layer: its first column in `traces`, or -1
-    traces: np.ndarray  # (row, current or voltage, column)
+    state: np.ndarray  # rows CURRENT and VOLTAGE
+    blocks: np.ndarray  # rows DRIVE to VOLTAGES, each laid out as (row, neuron)
+    words: np.ndarray  # who sent something, laid out as (word, row)
+    outputs: np.ndarray  # per layer: where to record output, current and voltage, or 0
+
+
+USED_ROWS, HISTORY_ROWS, PASS_ROWS = range(3)
+CURRENT, VOLTAGE = range(2)
+# DRIVE and SCRATCH are all zero between uses. A simple layer leaves out MESSAGES, and one whose
+# state is not recorded leaves out the last two.
+DRIVE, SCRATCH, MESSAGES, CURRENTS, VOLTAGES = range(5)

@@ -14,28 +14,45 @@ from spikeport.neuro_sim.engine.arithmetic import (
 from spikeport.neuro_sim.engine.events import append_set_bits
 from spikeport.neuro_sim.engine.jit import inline
 from spikeport.neuro_sim.engine.layout import (
+    CURRENT,
+    CURRENTS,
     DIVISOR,
+    DRIVE,
     FLOOR,
     INITIAL_CURRENT,
     INITIAL_VOLTAGE,
     LANES,
+    MESSAGES,
     NEXT,
     NOW,
     RESET_LEVEL,
     RESET_TO_VALUE,
+    SPIKES,
     THRESHOLD,
+    VOLTAGE,
+    VOLTAGES,
     WORD,
+    Events,
     Memory,
     Plan,
 )
-from spikeport.neuro_sim.engine.vectors import bits, convert, filled, load, load_like, pointer, store, where
-
+from spikeport.neuro_sim.engine.vectors import (
+    bits,
+    convert,
+    filled,
+    load,
+    load_like,
+    pointer,
+    row_of,
+    store,
+    where,
+)
 
 
 @inline
 def start_from_rest(plan: Plan, layer: Any, memory: Memory) -> None:
-    currents = pointer(memory.current, layer.state)
-    voltages = pointer(memory.voltage, layer.state)
+    currents = pointer(row_of(memory.state, CURRENT), layer.state)
+    voltages = pointer(row_of(memory.state, VOLTAGE), layer.state)
     parameters = pointer(plan.parameters, layer.parameters)
     for first in range(0, layer.size, WORD):
         store(currents, first, load(parameters, INITIAL_CURRENT, WORD))
@@ -76,46 +93,94 @@ def _fire(layer: Any, before: Any, voltage: Any, parameters: Any) -> tuple[Any, 
 
 @inline
 def _update_word(
-    layer: Any, memory: Memory, parameters: Any, first: int, drive: Any, real: int, counters: Any
-) -> int:
-    """Update as many neurons as `drive` has lanes. Returns a bit for each that sent something."""
-    store(pointer(memory.drive, 0), first, filled(drive, 0))
-    currents = pointer(memory.current, layer.state + first)
-    voltages = pointer(memory.voltage, layer.state + first)
-    before = load_like(voltages, 0, drive)
-    current = load_like(currents, 0, drive)
-    current, voltage = integrate(drive, current, before, layer, parameters, real, counters)
-    if layer.keeps_current or memory.traces.shape[2]:
+    layer: Any,
+    memory: Memory,
+    parameters: Any,
+    first: int,
+    like: Any,
+    rows: int,
+    traced: bool,
+    counters: Any,
+) -> None:
+    """Take as many neurons as `like` has lanes through `rows` steps, their state in registers."""
+    left = layer.size - first
+    real = -1 if left >= WORD else (1 << left) - 1
+    dynamics = layer.calm, layer.keeps_current != 0, layer.leaks != 0, real
+    simple = layer.simple != 0
+    pitch = layer.pitch
+    currents = pointer(row_of(memory.state, CURRENT), layer.state + first)
+    voltages = pointer(row_of(memory.state, VOLTAGE), layer.state + first)
+    current = load_like(currents, 0, like)
+    voltage = load_like(voltages, 0, like)
+    drives = pointer(row_of(memory.blocks, DRIVE), first)
+    words = pointer(memory.words, first // WORD * rows)
+    for row in range(rows):
+        drive = load_like(drives, row * pitch, like)
+        store(drives, row * pitch, filled(like, 0))
+        before = voltage
+        current, voltage = integrate(drive, current, voltage, dynamics, parameters, counters)
+        if simple:
+            spikes = voltage > load_like(parameters, THRESHOLD, like)
+            voltage = where(spikes, load_like(parameters, RESET_LEVEL, like), voltage)
+            words[row] = bits(spikes) & real
+        else:
+            messages, voltage = _fire(layer, before, voltage, parameters)
+            store(pointer(row_of(memory.blocks, MESSAGES), first), row * pitch, messages)
+            words[row] = bits(messages != 0) & real
+        if traced:
+            store(row_of(memory.blocks, CURRENTS), row * pitch + first, current)
+            store(row_of(memory.blocks, VOLTAGES), row * pitch + first, voltage)
+    if layer.keeps_current:
         store(currents, 0, current)
-    if layer.simple:
-        spikes = voltage > load_like(parameters, THRESHOLD, drive)
-        store(voltages, 0, where(spikes, load_like(parameters, RESET_LEVEL, drive), voltage))
-        return bits(spikes) & real
-    messages, voltage = _fire(layer, before, voltage, parameters)
     store(voltages, 0, voltage)
-    store(pointer(memory.messages, 0), first, messages)
-    return bits(messages != 0) & real
 
 
 @inline
-def update(plan: Plan, layer: Any, memory: Memory, neurons: Any, end: int, counters: Any) -> int:
-    """Consume `memory.drive`, append who sent something to `neurons`, and return the new end.
-
-    Unless the layer is `simple`, what each neuron sent is left in `memory.messages`.
-    """
-    drives = pointer(memory.drive, 0)
+def update(plan: Plan, index: int, memory: Memory, rows: int, counters: Any) -> None:
+    """Consume the DRIVE block. Who sent something is left in `memory.words`, a bit each."""
+    layer = plan.layers[np.uint64(index)]
     parameters = pointer(plan.parameters, layer.parameters)
-    first = 0
-    while first < layer.size:
-        left = layer.size - first
-        real = -1 if left >= WORD else (1 << left) - 1
-        if left > LANES:
-            drive = load(drives, first, WORD)
-            word = _update_word(layer, memory, parameters, first, drive, real, counters)
-        else:
-            few = load(drives, first, LANES)
-            word = _update_word(layer, memory, parameters, first, few, real, counters)
-        end = append_set_bits(word, first, neurons, end)
+    traced = row_of(memory.outputs, index)[1] != 0
+    if layer.size <= LANES:
+        few = load(parameters, 0, LANES)
+        _update_word(layer, memory, parameters, 0, few, rows, traced, counters)
+        return
+    word = load(parameters, 0, WORD)
+    for first in range(0, layer.size, WORD):
+        _update_word(layer, memory, parameters, first, word, rows, traced, counters)
         parameters = pointer(parameters, layer.parameter_stride)
-        first += WORD
-    return end
+
+
+@inline
+def emit(
+    plan: Plan, index: int, events: Events, memory: Memory, first_row: int, rows: int, counters: Any
+) -> None:
+    """Turn what `update` left into the layer's events."""
+    layer = plan.layers[np.uint64(index)]
+    size = layer.size
+    place = index * events.starts.shape[1] + first_row
+    starts = pointer(events.starts, place)
+    neurons = pointer(events.neurons, 0)
+    plain = layer.max_spikes == 1
+    end = starts[0]
+    for row in range(rows):
+        words = pointer(memory.words, row)
+        first = 0
+        while first < size:
+            end = append_set_bits(words[0], first, neurons, end)
+            words = pointer(words, rows)
+            first += WORD
+        starts[row + 1] = end
+        pointer(events.plain, place)[row] = plain
+    if plain:
+        counters[SPIKES] += end - starts[0]
+        return
+
+    values = pointer(events.values, 0)
+    spikes = 0
+    for row in range(rows):
+        messages = pointer(row_of(memory.blocks, MESSAGES), row * layer.pitch)
+        for event in range(starts[row], starts[row + 1]):
+            values[event] = messages[neurons[event]]
+            spikes += int(values[event])
+    counters[SPIKES] += 0 if layer.graded else spikes

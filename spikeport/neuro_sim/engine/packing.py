@@ -24,17 +24,13 @@ from spikeport.neuro_sim.engine import layout
 from spikeport.neuro_sim.engine.layout import LANES, TILE_WIDTHS, WORD, Plan
 
 _CACHE_LINE = 64
+_BLOCK_VALUES = 6144
 
 
 @dataclass(frozen=True)
 class Packed:
-    """`orders[layer][n]` is the user's number for the neuron that the kernels call n."""
-
     plan: Plan
-    orders: list[np.ndarray]
-    reordered: list[bool]
     state_size: int
-    longest_delay: int
 
 
 _packed: weakref.WeakKeyDictionary[Graph, Packed] = weakref.WeakKeyDictionary()
@@ -46,7 +42,7 @@ def pack(graph: Graph) -> Packed:
     return _packed[graph]
 
 
-def round_up(size: int, multiple: int) -> int:
+def round_up(size: Any, multiple: int) -> Any:
     return -(-size // multiple) * multiple
 
 
@@ -98,14 +94,18 @@ class _Packer:
         projections = np.zeros(len(self.graph.projections), layout.PROJECTION)
         done = state = 0
         for stage in self.graph.stages():
+            block_rows = self._block_rows(stage)
             for population in stage:
                 incoming = self.graph.incoming(population.name)
                 _fill(
                     layers[self.index[population.name]],
                     state=state,
+                    order=self.tables.add(self.orders[population.name]),
                     first_projection=done,
                     end_projection=done + len(incoming),
                     stage_end=self.index[stage[-1].name] + 1,
+                    block_rows=block_rows,
+                    pitch=_pitch(population.size),
                     **self._neurons(population),
                 )
                 state += round_up(population.size, WORD)
@@ -113,13 +113,18 @@ class _Packer:
                     _fill(projections[done], **self._projection(projection))
                     done += 1
         pools = self.weights.join(), self.tables.join(), self.parameters.join()
-        return Packed(
-            plan=Plan(layers, projections, *pools),
-            orders=list(self.orders.values()),
-            reordered=[channels > 1 for channels in self.channels.values()],
-            state_size=state,
-            longest_delay=int(projections["delay"].max()),
-        )
+        return Packed(Plan(layers, projections, *pools), state)
+
+    def _block_rows(self, stage: tuple[Any, ...]) -> int:
+        """As many as fit the first-level cache, and no more than a loop takes to come round."""
+        loops = [
+            projection.delay
+            for population in stage
+            for projection in self.graph.incoming(population.name)
+            if self.index[projection.source] >= self.index[projection.target]
+        ]
+        widest = max(_pitch(population.size) for population in stage)
+        return min([max(_BLOCK_VALUES // widest, 1), *loops])
 
     def _innermost_channels(self, name: str) -> int:
         """A convolution's target is kept pixel by pixel, with its channels side by side."""
@@ -171,6 +176,7 @@ class _Packer:
             fields = self._sparse(Sparse.from_matrix(weights.to_matrix()), projection, offset)
         return fields | {
             "source": self.index[projection.source],
+            "graded": self.graph.node(projection.source).graded,
             "delay": projection.delay,
             "shift_up": max(projection.exponent, 0),
             "shift_down": max(-projection.exponent, 0),
@@ -194,7 +200,6 @@ class _Packer:
         return {
             "kind": layout.DENSE,
             "weights": self.weights.add(np.concatenate(tiles)),
-            "sources": sources.size,
             "width": first + width,
         }
 
@@ -239,6 +244,10 @@ class _Packer:
             "targets": self.tables.add(np.stack([lands, reads], axis=2)),
             "width": kernel[0].size,
         }
+
+
+def _pitch(size: int) -> int:
+    return TILE_WIDTHS[0] if size <= LANES else round_up(size, WORD)
 
 
 def _fill(record: np.void, **fields: int) -> None:

@@ -1,22 +1,56 @@
-"""Deliver one row of events through one projection. Each way returns the synapses it touched."""
+"""Deliver events through one projection. Each way returns the non-zero weights that it touched."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from spikeport.neuro_sim.engine.arithmetic import shift_down, shift_up
+from spikeport.neuro_sim.engine.events import read_frame
 from spikeport.neuro_sim.engine.jit import by_arithmetic, inline
-from spikeport.neuro_sim.engine.layout import DENSE, LANES, SPARSE, TILE_WIDTHS, Plan
-from spikeport.neuro_sim.engine.vectors import as_pairs, convert, filled, join, lanes_of, load, load_like, pointer, prefetch, store
+from spikeport.neuro_sim.engine.layout import (
+    DENSE,
+    DRIVE,
+    LANES,
+    SCRATCH,
+    SPARSE,
+    TILE_WIDTHS,
+    Events,
+    Memory,
+    Plan,
+)
+from spikeport.neuro_sim.engine.vectors import (
+    as_pairs,
+    convert,
+    filled,
+    join,
+    lanes_of,
+    load,
+    load_like,
+    pointer,
+    prefetch,
+    row_of,
+    store,
+)
 
 _NARROW, _MEDIUM, _WIDE = TILE_WIDTHS
 _ROWS_IN_16_BITS = 256  # 256 * -128 and 256 * 127 both fit int16
 _EVENTS_AHEAD = 4
 
 
-def _sum_byte_rows(
-    tile: Any, like: Any, fan_out: Any, neurons: Any, count: int
-) -> tuple[Any, int]:
+class _Route(NamedTuple):
+    """A projection's record with its offsets made pointers, which stay in registers."""
+
+    weights: Any
+    fan_out: Any
+    sources: Any
+    targets: Any
+    source_count: int
+    width: int
+    weight_offset: int
+    shift_up: int
+
+
+def _sum_byte_rows(tile: Any, like: Any, fan_out: Any, neurons: Any, count: int) -> tuple[Any, int]:
     """Sum up to 256 rows, two weights at a time.
 
     Each int16 holds a weight of the row's first half plus 128 in its low byte, and one of the
@@ -54,61 +88,57 @@ def _byte_row(tile: Any, like: Any, source: int) -> Any:
 
 
 _sum_rows = by_arithmetic(_sum_byte_rows, _sum_float_rows)
-_row = by_arithmetic(_byte_row, lambda tile, like, source: load_like(tile, source * lanes_of(like), like))
+_row = by_arithmetic(
+    _byte_row, lambda tile, like, source: load_like(tile, source * lanes_of(like), like)
+)
 
 
 @inline
-def _add_tile(projection: Any, tile: Any, like: Any, fan_out: Any, sent: Any, drive: Any) -> int:
+def _add_tile(route: _Route, tile: Any, like: Any, sent: Any, drive: Any) -> int:
     """`like` is any vector of the tile's width."""
     neurons, values, count, plain = sent
-    synapses = 0
-    if plain:
-        begin = 0
-        while begin < count:
-            rows = min(count - begin, _ROWS_IN_16_BITS)
-            total, touched = _sum_rows(tile, like, fan_out, pointer(neurons, begin), rows)
-            if projection.weight_offset or projection.shift_up:
-                total = shift_up(total + projection.weight_offset * rows, projection.shift_up)
-            store(drive, 0, load_like(drive, 0, like) + total)
-            synapses += touched
-            begin += rows
-    else:
+    if not plain:
         total = filled(like, 0)
         for event in range(count):
-            total += (_row(tile, like, neurons[event]) + projection.weight_offset) * values[event]
-        store(drive, 0, load_like(drive, 0, like) + shift_up(total, projection.shift_up))
-    return synapses
-
-
-
-
-@inline
-def _deliver_dense(plan: Plan, projection: Any, fan_out: Any, sent: Any, drive: Any) -> int:
-    """Weights lie tile by tile, and in a tile one row a source. The last tile may be narrower."""
+            total += (_row(tile, like, neurons[event]) + route.weight_offset) * values[event]
+        store(drive, 0, load_like(drive, 0, like) + shift_up(total, route.shift_up))
+        return 0
     synapses = 0
-    first = 0
-    while first < projection.width:
-        tile = pointer(plan.weights, projection.weights + first * projection.sources)
-        into = pointer(drive, first)
-        left = projection.width - first
-        if left >= _WIDE:
-            synapses = _add_tile(projection, tile, load(into, 0, _WIDE), fan_out, sent, into)
-        elif left == _MEDIUM:
-            synapses = _add_tile(projection, tile, load(into, 0, _MEDIUM), fan_out, sent, into)
-        else:
-            synapses = _add_tile(projection, tile, load(into, 0, _NARROW), fan_out, sent, into)
-        first += _WIDE
-    return synapses
+    while True:
+        rows = min(count, _ROWS_IN_16_BITS)
+        total, touched = _sum_rows(tile, like, route.fan_out, neurons, rows)
+        if route.weight_offset | route.shift_up:
+            total = shift_up(total + route.weight_offset * rows, route.shift_up)
+        store(drive, 0, load_like(drive, 0, like) + total)
+        synapses += touched
+        if count <= _ROWS_IN_16_BITS:
+            return synapses
+        count -= _ROWS_IN_16_BITS
+        neurons = pointer(neurons, _ROWS_IN_16_BITS)
 
 
 @inline
-def _deliver_sparse(plan: Plan, projection: Any, fan_out: Any, sent: Any, drive: Any) -> int:
+def _deliver_dense(route: _Route, sent: Any, drive: Any) -> int:
+    """Weights lie tile by tile, and in a tile one row a source. The last tile may be narrower."""
+    tile = route.weights
+    left = route.width
+    while left > _WIDE:
+        _add_tile(route, tile, load(drive, 0, _WIDE), sent, drive)
+        tile = pointer(tile, _WIDE * route.source_count)
+        drive = pointer(drive, _WIDE)
+        left -= _WIDE
+    if left == _WIDE:
+        return _add_tile(route, tile, load(drive, 0, _WIDE), sent, drive)
+    if left == _MEDIUM:
+        return _add_tile(route, tile, load(drive, 0, _MEDIUM), sent, drive)
+    return _add_tile(route, tile, load(drive, 0, _NARROW), sent, drive)
+
+
+@inline
+def _deliver_sparse(route: _Route, sent: Any, drive: Any) -> int:
     """`sources` holds each source's first and last-plus-one synapse."""
     neurons, values, count, plain = sent
-    spans = pointer(plan.tables, projection.sources)
-    targets = pointer(plan.tables, projection.targets)
-    weights = pointer(plan.weights, projection.weights)
-    offset = projection.weight_offset
+    spans, targets, weights = route.sources, route.targets, route.weights
     synapses = 0
     for event in range(count):
         coming = neurons[min(event + _EVENTS_AHEAD, count - 1)]
@@ -116,15 +146,15 @@ def _deliver_sparse(plan: Plan, projection: Any, fan_out: Any, sent: Any, drive:
             prefetch(targets, synapse)
             prefetch(weights, synapse)
         source = neurons[event]
-        gain = (1 if plain else values[event]) * (1 << projection.shift_up)
+        gain = (1 if plain else values[event]) * (1 << route.shift_up)
         for synapse in range(spans[2 * source], spans[2 * source + 1]):
-            drive[targets[synapse]] += (weights[synapse] + offset) * gain
-        synapses += fan_out[source]
+            drive[targets[synapse]] += (weights[synapse] + route.weight_offset) * gain
+        synapses += route.fan_out[source]
     return synapses
 
 
 @inline
-def _deliver_convolution(plan: Plan, projection: Any, fan_out: Any, sent: Any, drive: Any) -> int:
+def _deliver_convolution(route: _Route, sent: Any, drive: Any) -> int:
     """Targets lie channel by channel within a pixel, so a source reaches runs of them.
 
     `sources` holds, per source: its pixel's first and last-plus-one run, its channel, and the first
@@ -132,47 +162,84 @@ def _deliver_convolution(plan: Plan, projection: Any, fan_out: Any, sent: Any, d
     lie among those of one input channel.
     """
     neurons, values, count, plain = sent
-    runs = pointer(plan.tables, projection.targets)
-    offset = projection.weight_offset
+    runs = route.targets
     synapses = 0
     for event in range(count):
-        source = pointer(plan.tables, projection.sources + 4 * neurons[event])
-        kernel = pointer(plan.weights, projection.weights + source[2] * projection.width)
+        source = pointer(route.sources, 4 * neurons[event])
+        kernel = pointer(route.weights, source[2] * route.width)
         group = pointer(drive, source[3])
-        gain = (1 if plain else values[event]) * (1 << projection.shift_up)
+        gain = (1 if plain else values[event]) * (1 << route.shift_up)
         for run in range(source[0], source[1]):
             target = runs[2 * run]
-            weights = convert(load(kernel, runs[2 * run + 1], LANES), drive) + offset
+            weights = convert(load(kernel, runs[2 * run + 1], LANES), drive) + route.weight_offset
             store(group, target, load(group, target, LANES) + weights * gain)
-        synapses += fan_out[neurons[event]]
+        synapses += route.fan_out[neurons[event]]
     return synapses
 
 
 @inline
-def deliver(plan: Plan, projection: Any, sent: Any, drive: Any, scratch: Any, size: int) -> int:
-    """Add `sent` (neurons, values, how many, whether plain) to `drive`. Returns the operations."""
+def deliver(
+    plan: Plan,
+    projection: Any,
+    layer: Any,
+    events: Events,
+    memory: Memory,
+    unread: np.ndarray,
+    first_row: int,
+    rows: int,
+    step: int,
+) -> int:
+    """Add what arrives in `rows` rows to the DRIVE block, and return the number of operations.
+
+    Any `unread` input frames are read on the way, where the arithmetic hides the wait for memory.
+    """
+    route = _Route(
+        pointer(plan.weights, projection.weights),
+        pointer(plan.tables, projection.fan_out),
+        pointer(plan.tables, projection.sources),
+        pointer(plan.tables, projection.targets),
+        plan.layers[np.uint64(projection.source)].size,
+        projection.width,
+        projection.weight_offset,
+        projection.shift_up,
+    )
+    kind, pitch = projection.kind, layer.pitch
+    place = projection.source * events.starts.shape[1] + first_row - projection.delay
+    starts = pointer(events.starts, place)
+    plains = pointer(events.plain, place)
+    silent_rows = projection.delay - step  # their spikes would come from before the sample
     # A negative exponent floors this projection's own sum, so that must be formed apart.
-    into = scratch if projection.shift_down else drive
-    fan_out = pointer(plan.tables, projection.fan_out)
-    if projection.kind == DENSE:
-        operations = _deliver_dense(plan, projection, fan_out, sent, into)
-    elif projection.kind == SPARSE:
-        operations = _deliver_sparse(plan, projection, fan_out, sent, into)
-    else:
-        operations = _deliver_convolution(plan, projection, fan_out, sent, into)
+    sums = row_of(memory.blocks, SCRATCH if projection.shift_down else DRIVE)
+    operations = 0
+    for row in range(-1 if len(unread) else 0, rows):
+        if row + 1 < len(unread):
+            read_frame(unread, row + 1, events, first_row + row + 1, 0)
+        if row < max(silent_rows, 0):
+            continue
+        count = starts[row + 1] - starts[row]
+        neurons = pointer(events.neurons, starts[row])
+        values = pointer(events.values, starts[row])
+        sent = neurons, values, count, plains[row] != 0
+        into = pointer(sums, row * pitch)
+        if kind == DENSE:
+            touched = _deliver_dense(route, sent, into) if count else 0
+        elif kind == SPARSE:
+            touched = _deliver_sparse(route, sent, into)
+        else:
+            touched = _deliver_convolution(route, sent, into)
+        if sent[3]:
+            operations += touched
+        else:
+            for event in range(count):
+                spikes = 1 if projection.graded else int(values[event])
+                operations += route.fan_out[neurons[event]] * spikes
 
     if projection.shift_down:
-        for first in range(0, size, LANES):
-            total = load(scratch, first, LANES)
+        drive = row_of(memory.blocks, DRIVE)
+        for first in range(0, rows * pitch, LANES):
+            total = load(sums, first, LANES)
             store(
                 drive, first, load(drive, first, LANES) + shift_down(total, projection.shift_down)
             )
-            store(scratch, first, filled(total, 0))
-
-    neurons, values, count, plain = sent
-    if not plain:
-        graded = plan.layers[projection.source].graded
-        operations = 0
-        for event in range(count):
-            operations += fan_out[neurons[event]] * (1 if graded else int(values[event]))
+            store(sums, first, filled(total, 0))
     return operations

@@ -13,6 +13,8 @@ from numba.core import cgutils, types
 from numba.core.registry import cpu_target
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
+from spikeport.neuro_sim.engine.jit import inline
+
 
 class Vector(types.Type):
     def __init__(self, dtype: Any, lanes: int) -> None:
@@ -118,6 +120,22 @@ def lanes_of(typing: Any, vector: Any) -> Any:
         return context.get_constant(types.intp, vector.lanes)
 
     return types.intp(vector), emit
+
+
+@inline
+def row_of(matrix: Any, row: int) -> Any:
+    return pointer(matrix, row * matrix.shape[1])
+
+
+@intrinsic
+def at_address(typing: Any, address: Any, like: Any) -> Any:
+    """A pointer to elements of the numpy type `like`, or of that array's type."""
+    result = types.CPointer(like.dtype)
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return builder.inttoptr(values[0], context.get_value_type(result))
+
+    return result(types.int64, like), emit
 
 
 def _address(context: Any, builder: Any, signature: Any, values: Any, vector: Vector) -> Any:
@@ -269,7 +287,9 @@ def anywhere(typing: Any, vector: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         merged = values[0]
         while (half := merged.type.count // 2) * vector.dtype.bitwidth >= 512:
-            low, high = (_shuffle(builder, merged, merged, range(at, at + half)) for at in (0, half))
+            low, high = (
+                _shuffle(builder, merged, merged, range(at, at + half)) for at in (0, half)
+            )
             merged = builder.or_(low, high)
         set_lanes = builder.icmp_unsigned("!=", merged, ir.Constant(merged.type, None))
         packed = builder.bitcast(set_lanes, ir.IntType(merged.type.count))
