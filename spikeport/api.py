@@ -6,11 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from spikeport.errors import FileError, SpikeportError, check_choice, require_extra
+from spikeport.compile.ports import port_for
+from spikeport.errors import FileError, ModelError, SpikeportError, check_choice, require_extra
 from spikeport.files import PathLike
 from spikeport.graph import Graph, Network, Program
 from spikeport.neuro_sim.inputs import Samples, as_array
-from spikeport.neuro_sim.simulate import check_program, run
+from spikeport.neuro_sim.simulate import check_model, check_program, run
 
 
 class Engine:
@@ -66,6 +67,15 @@ def quantize(
     """Turn a float Network into the chip's integers."""
     from spikeport.compile.quantizer.quantize import quantize_network
 
+    check_model(network)
+    if not isinstance(network, Network):
+        raise ModelError("This is a Program already; only a float Network can be quantized.")
+    if weight_bits not in range(2, 9):
+        raise SpikeportError(f"Weights take 2 to 8 bits, not {weight_bits!r}.")
+    check_choice("target", target, ("loihi2",))
+    if calibration is not None:
+        network = replace(network, input=port_for(network.input, as_array(calibration)))
+        Samples(network, calibration).checked()
     return quantize_network(network, weight_bits)
 
 

@@ -50,14 +50,14 @@ def read_program(path: PathLike) -> Program:
     with reading(path, "a .spk file") as source, zipfile.ZipFile(source) as archive:
         check_unpacked_size(sum(member.file_size for member in archive.infolist()))
         manifest = json.loads(archive.read(MANIFEST))
-        if manifest["format"] != FORMAT or manifest["program"]["kind"] != "program":
+        if manifest["format"] != FORMAT:
             raise FileError("this archive does not hold a spikeport program.")
         if manifest["version"] != VERSION:
             raise FileError(
                 f"its format is version {manifest['version']}, and this spikeport reads "
                 f"version {VERSION}. Upgrade spikeport."
             )
-        program: Program = _decode(manifest["program"], archive)
+        program: Program = _decode(manifest["program"] | {"kind": "program"}, archive)
         return program
 
 

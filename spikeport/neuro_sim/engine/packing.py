@@ -24,6 +24,7 @@ from spikeport.neuro_sim.engine import layout
 from spikeport.neuro_sim.engine.layout import LANES, TILE_WIDTHS, WORD, Plan
 
 _CACHE_LINE = 64
+_MOST_DENSE_TARGETS = 2**23  # the kernel counts the synapses of 256 rows in 32 bits
 _BLOCK_VALUES = 6144
 
 
@@ -166,11 +167,14 @@ class _Packer:
         weights = projection.weights
         sources, targets = self.orders[projection.source], self.orders[projection.target]
         offset = _weight_offset(weights.values) if self.integer else 0
-        if isinstance(weights, Dense):
+        if isinstance(weights, Dense) and targets.size < _MOST_DENSE_TARGETS:
             fields = self._dense(weights, sources, targets, offset)
         elif isinstance(weights, Sparse):
             fields = self._sparse(weights, projection, offset)
-        elif weights.output_shape[0] == self.channels[projection.target]:
+        elif (
+            isinstance(weights, Convolution)
+            and weights.output_shape[0] == self.channels[projection.target]
+        ):
             fields = self._convolution(weights, sources, offset)
         else:
             fields = self._sparse(Sparse.from_matrix(weights.to_matrix()), projection, offset)
@@ -193,7 +197,7 @@ class _Packer:
             columns = weights.values[targets[first : first + widest]].T[sources]
             width = next(width for width in TILE_WIDTHS if width >= columns.shape[1])
             tile = np.pad(columns, ((0, 0), (0, width - columns.shape[1]))) - offset
-            if self.integer:
+            if self.integer and width > TILE_WIDTHS[0]:
                 low, high = np.split(tile, 2, axis=1)
                 tile = (high << 8 | low + 128).astype(np.int16, order="C").view(np.int8)
             tiles.append(tile.ravel())

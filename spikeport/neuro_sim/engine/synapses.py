@@ -55,18 +55,20 @@ def _sum_byte_rows(tile: Any, like: Any, fan_out: Any, neurons: Any, count: int)
 
     Each int16 holds a weight of the row's first half plus 128 in its low byte, and one of the
     second half in its high byte. Summing the high bytes and the whole words gives both, in three
-    operations where widening each byte would take four.
+    operations where widening each byte would take four. A narrow row is plain bytes: it widens in one.
     """
     width = lanes_of(like)
     words = highs = filled(as_pairs(load_like(tile, 0, like)), 0)
-    synapses = 0
-    event = 0
-    while event < count:
-        pairs = as_pairs(load_like(tile, neurons[event] * width, like))
-        words += pairs
-        highs += pairs >> 8
-        synapses += fan_out[neurons[event]]
-        event += 1
+    widened = filled(convert(load_like(tile, 0, like), np.int16), 0)
+    synapses = np.int32(0)
+    for event in range(count):
+        row = load_like(tile, neurons[event] * width, like)
+        widened += convert(row, np.int16)
+        words += as_pairs(row)
+        highs += as_pairs(row) >> 8
+        synapses = np.int32(synapses + fan_out[neurons[event]])
+    if width == _NARROW:
+        return convert(widened, np.int32), synapses
     lows = words - (highs << 8) - 128 * count
     return convert(join(lows, highs), np.int32), synapses
 
@@ -83,8 +85,10 @@ def _sum_float_rows(
 
 
 def _byte_row(tile: Any, like: Any, source: int) -> Any:
-    pairs = as_pairs(load_like(tile, source * lanes_of(like), like))
-    return convert(join((pairs & 255) - 128, pairs >> 8), np.int32)
+    row = load_like(tile, source * lanes_of(like), like)
+    if lanes_of(like) == _NARROW:
+        return convert(row, np.int32)
+    return convert(join((as_pairs(row) & 255) - 128, as_pairs(row) >> 8), np.int32)
 
 
 _sum_rows = by_arithmetic(_sum_byte_rows, _sum_float_rows)

@@ -22,7 +22,6 @@ def lava_folder() -> Path:
 
 
 def _fetch(folder: Path) -> None:
-    require_extra("lava", "pip")
     print(f"Fetching lava-nc {VERSION} (8 MB, once) into {folder}", file=sys.stderr)
     with draft_beside(folder) as draft:
         draft.mkdir()

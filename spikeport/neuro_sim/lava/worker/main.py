@@ -45,8 +45,9 @@ def watch_actors(folder: Path, stopping: threading.Event) -> None:
     actors: dict[Any, Any] = {each.sentinel: each for each in multiprocessing.active_children()}
     ended = actors[multiprocessing.connection.wait(list(actors))[0]]
     if not stopping.is_set():
-        _, trace = getattr(ended, "exception", None) or (None, "One of its processes was killed.")
-        (folder / "failure.txt").write_text(trace)
+        error, _ = getattr(ended, "exception", None) or (None, None)
+        cause = f"{type(error).__name__}: {error}" if error else "One of its processes was killed."
+        (folder / "failure.txt").write_text(cause.splitlines()[0])
         end_everything()
 
 

@@ -1,0 +1,44 @@
+# `make demo` and `make test` each set up all that they need.
+PYTHON ?= python3
+# Unmodified Lava needs Python 3.10. Without one, the tests that use it are skipped.
+PYTHON_310 ?= $(shell for python in python3.10 $$HOME/.pyenv/versions/3.10*/bin/python; do \
+	$$python -c '' 2>/dev/null && echo $$python && break; done)
+BIN = .venv/bin
+PIP = $(BIN)/python -m pip install --quiet --constraint constraints.txt
+
+.PHONY: demo test lint benchmarks stock-lava
+
+demo: .venv/.runtime
+	$(BIN)/spikeport demo
+
+test: lint stock-lava
+	$(BIN)/pytest -q -n 2
+
+lint: .venv/.dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+benchmarks: .venv/.dev
+	$(PIP) --editable '.[benchmarks]'
+	$(BIN)/python -m benchmarks
+
+.venv/.runtime: pyproject.toml constraints.txt
+	$(PYTHON) -m venv .venv
+	$(PIP) --editable '.[all]'
+	touch $@
+
+# The frameworks declare packages that they do not need here, torchvision among them.
+.venv/.dev: .venv/.runtime
+	$(PIP) --no-warn-conflicts --editable '.[dev]'
+	$(PIP) --no-deps norse nirtorch sinabs spikingjelly
+	touch $@
+
+stock-lava: $(if $(PYTHON_310),.venv-lava/.ready)
+
+.venv-lava/.ready:
+	$(PYTHON_310) -m venv .venv-lava
+	.venv-lava/bin/pip install --quiet lava-nc==0.10.0 h5py==3.12.1
+	.venv-lava/bin/pip install --quiet --no-deps lava-dl==0.6.0
+	touch $@
