@@ -10,6 +10,8 @@ _HOMES = {
     "api": ("export", "from_torch", "load", "quantize"),
     "errors": ("SpikeportError", "SpikeportWarning"),
     "graph": ("Network", "Program"),
+    "neuro_sim.data": ("load_data",),
+    "neuro_sim.events": ("Events",),
     "neuro_sim.energy": ("EnergyReport", "energy_report"),
     "neuro_sim.result": ("Result",),
     "neuro_sim.simulate": ("simulate",),
@@ -18,6 +20,7 @@ _HOMES = {
 }
 __all__ = [
     "EnergyReport",
+    "Events",
     "Network",
     "Program",
     "Result",
@@ -29,6 +32,7 @@ __all__ = [
     "export",
     "from_torch",
     "load",
+    "load_data",
     "quantize",
     "simulate",
     "verify",
@@ -38,6 +42,8 @@ if TYPE_CHECKING:
     from spikeport.api import export, from_torch, load, quantize
     from spikeport.errors import SpikeportError, SpikeportWarning
     from spikeport.graph import Network, Program
+    from spikeport.neuro_sim.data import load_data
+    from spikeport.neuro_sim.events import Events
     from spikeport.neuro_sim.energy import EnergyReport, energy_report
     from spikeport.neuro_sim.result import Result
     from spikeport.neuro_sim.simulate import simulate

@@ -41,7 +41,7 @@ def from_torch(
 def load(
     path: PathLike, dt: float | None = None, reset: str | None = None, *, graded: bool = False
 ) -> Network | Program:
-    """Read a .nir file as a Network, or a .spk file as a Program.
+    """Read a .nir file as a Network, or a .net or .spk file as a Program.
 
     For NIR: `dt` is the time step in seconds, `reset` ("zero" or "subtract") overrides the file,
     and `graded` makes the input real-valued.
@@ -52,10 +52,17 @@ def load(
 
         network = read_nir(path, dt, reset)
         return replace(network, input=network.input.graded_up_to(1)) if graded else network
-    if suffix != ".spk":
-        raise FileError(f"{path}: a model file must end in .nir or .spk.")
+    if suffix not in (".spk", ".net"):
+        raise FileError(
+            f"{path}: a model file must end in .nir, .net or .spk.\n"
+            "For torch weights, use from_torch, or: spikeport compile FILE.py:FACTORY --weights PATH"
+        )
     if dt is not None or reset is not None or graded:
-        raise SpikeportError(f"{path} is compiled already; dt, reset and graded cannot change it.")
+        raise SpikeportError(f"{path} holds integers already; dt, reset and graded cannot change it.")
+    if suffix == ".net":
+        from spikeport.compile.netx.read import read_netx
+
+        return read_netx(path, Engine)
     from spikeport.graph.spk import read_program
 
     return read_program(path)
@@ -79,9 +86,23 @@ def quantize(
     return quantize_network(network, weight_bits)
 
 
-def export(program: Program, path: PathLike, to: str = "lava") -> None:
-    """Write a Program as a Lava package (a folder)."""
-    check_choice("export format", to, ("lava",))
-    from spikeport.compile.export_lava import export_lava
+def export(model: Network | Program, path: PathLike, to: str = "lava") -> None:
+    """Write a Lava package (a folder), a netx file or a NIR file. Only NIR takes a Network too.
 
-    export_lava(check_program(program, "Export to Lava"), path)
+    A model that the format cannot hold is refused by layer.
+    """
+    check_choice("export format", to, ("lava", "netx", "nir"))
+    check_model(model)
+    if to == "lava":
+        from spikeport.compile.export_lava import export_lava
+
+        export_lava(check_program(model, "Export to Lava"), path)
+    elif to == "netx":
+        from spikeport.compile.netx.write import write_netx
+
+        write_netx(check_program(model, "Export to netx"), path, Engine)
+    else:
+        from spikeport.compile.dequantize import dequantize
+        from spikeport.compile.nir.write import write_nir
+
+        write_nir(dequantize(model) if isinstance(model, Program) else model, path)

@@ -1,5 +1,6 @@
-"""Read an HDF5 model file whole, and nothing outside it."""
+"""HDF5 files as nested dicts. Reading never leaves the file."""
 
+import io
 from pathlib import Path
 from typing import Any
 
@@ -7,7 +8,7 @@ import h5py
 import numpy as np
 
 from spikeport.errors import FileError
-from spikeport.files import check_unpacked_size
+from spikeport.files import PathLike, check_unpacked_size, replacing
 
 MAX_NESTING = 64
 MAX_ENTRIES = 1_000_000
@@ -40,3 +41,21 @@ def read_tree(path: Path) -> dict[str, Any]:
     with h5py.File(path, "r") as file:
         tree: dict[str, Any] = read(file, 0)
         return tree
+
+
+def write_tree(path: PathLike, tree: dict[str, Any]) -> None:
+    """The reverse of `read_tree`."""
+
+    def write(group: Any, members: dict[str, Any]) -> None:
+        for name, value in members.items():
+            if isinstance(value, dict):
+                write(group.create_group(name), value)
+            else:
+                group[name] = value
+
+    # h5py does not recover from a failed write, so the disk sees only finished bytes.
+    contents = io.BytesIO()
+    with h5py.File(contents, "w") as file:
+        write(file, tree)
+    with replacing(path) as draft:
+        draft.write_bytes(contents.getbuffer())

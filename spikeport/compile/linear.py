@@ -10,6 +10,8 @@ import numpy as np
 from spikeport.errors import ModelError
 from spikeport.graph import Convolution, Dense, Sparse, Weights
 
+_MOST_MADE_DENSE = 2**27
+
 
 def apply(weights: Weights, values: np.ndarray) -> np.ndarray:
     """Map values shaped (..., sources) to (..., targets)."""
@@ -70,7 +72,7 @@ def _merge_convolutions(second: Convolution, first: Convolution) -> Convolution 
     if not all(_padding_stays_zero(second, first, axis) for axis in (0, 1)):
         return None
     groups = math.gcd(first.groups, second.groups)
-    inner, outer = _regrouped(first, groups), _regrouped(second, groups)
+    inner, outer = regrouped(first, groups), regrouped(second, groups)
     spacing = np.multiply(second.dilation, first.stride)
     reach = (np.array(inner.shape[3:]) - 1) * first.dilation + 1
     size = (np.array(outer.shape[3:]) - 1) * spacing + reach
@@ -100,7 +102,7 @@ def _padding_stays_zero(second: Convolution, first: Convolution, axis: int) -> b
     return bool(np.all((read < 0) | (read >= first.input_shape[1 + axis])))
 
 
-def _regrouped(convolution: Convolution, groups: int) -> np.ndarray:
+def regrouped(convolution: Convolution, groups: int) -> np.ndarray:
     """The kernel as (group, output, input, height, width), in fewer and larger groups."""
     outputs, inputs, *size = convolution.values.shape
     merged = convolution.groups // groups
@@ -154,3 +156,20 @@ def sum_pooling(
     channels = input_shape[0]
     kernel = np.ones((channels, 1, *np.broadcast_to(window, len(input_shape) - 1)))
     return convolution(kernel, input_shape, stride, padding, dilation, channels)
+
+
+def pads_evenly(weights: Convolution) -> bool:
+    """Whether its output size is what the same padding on both sides gives."""
+    geometry = weights.stride, weights.padding, weights.dilation, weights.groups
+    reach = np.multiply(weights.dilation, np.array(weights.values.shape[2:]) - 1) + 1
+    fits = np.all(np.add(weights.input_shape[1:], np.multiply(2, weights.padding)) >= reach)
+    return bool(fits) and convolution(weights.values, weights.input_shape, *geometry)[1] == weights.output_shape
+
+
+def as_dense(weights: Weights) -> np.ndarray:
+    """For formats that have no sparse weights."""
+    if isinstance(weights, Dense):
+        return weights.values
+    if math.prod(weights.shape) > _MOST_MADE_DENSE:
+        raise ModelError(f"this format would need a dense matrix of shape {weights.shape}.")
+    return np.asarray(weights.to_matrix().toarray())

@@ -7,6 +7,7 @@ import numpy as np
 
 from spikeport.errors import DataError
 from spikeport.graph import MAX_COUNT, Graph, Input, Program
+from spikeport.neuro_sim.events import Events
 
 MAX_STEPS = 2**31 - 1
 _CONVERTED_AT_ONCE = 2**18  # values; a converted copy of this size stays in the cache
@@ -76,17 +77,33 @@ def _one_hot(port: Input, indices: np.ndarray) -> np.ndarray:
     return frames
 
 
+def _is_recordings(inputs: Any) -> bool:
+    first = inputs[0] if isinstance(inputs, list | tuple) and inputs else inputs
+    return isinstance(first, np.ndarray) and first.dtype.names is not None
+
+
 class Samples:
     """Inputs shaped (samples, steps, *shape), read by rows so that nothing large is copied."""
 
     def __init__(self, graph: Graph, inputs: Any) -> None:
         self.graph = graph
-        self._array = as_array(inputs)
-        shape = self._array.shape
         port = graph.input
+        if _is_recordings(inputs):
+            if graph.dt is None:
+                raise DataError(
+                    "The model has no time step to bin these events by.\n"
+                    "Use spikeport.Events.from_recordings(recordings, shape, dt)."
+                )
+            inputs = Events.from_recordings(inputs, port.shape, graph.dt)
+        self.events = inputs if isinstance(inputs, Events) and not port.graded else None
+        self._array: Any = as_array(inputs) if self.events is None else inputs
+        shape = self._array.shape
         blocks = len(port.categories)
         self._indices = 0 < blocks == math.prod(shape[2:]) < port.size and len(shape) >= 2
-        if not self._indices and (len(shape) < 3 or shape[2:] not in (port.shape, (port.size,))):
+        # A flat port takes any shape of its size. An image port does not, as axes may be swapped.
+        flat = len(port.shape) == 1 and math.prod(shape[2:]) == port.size
+        fits = len(shape) > 2 and (flat or shape[2:] in (port.shape, (port.size,)))
+        if not (fits or self._indices):
             expected = ", ".join(["samples", "steps", *map(str, port.shape)])
             single = shape[1:] == port.shape
             raise DataError(
@@ -100,18 +117,20 @@ class Samples:
     @property
     def rows_at_once(self) -> int:
         """How many rows to ask `frames` for: any number, unless it has to copy them."""
+        if self.events is not None:
+            return _CONVERTED_AT_ONCE
         array, port = self._array, self.graph.input
         as_given = array.flags.c_contiguous and array.dtype in (np.bool_, np.uint8, np.float32)
         copies = port.graded or self._indices or not as_given
         return max(1, _CONVERTED_AT_ONCE // port.size) if copies else self.count * self.steps
 
-    def part(self, begin: int, end: int) -> Any:
+    def part(self, begin: int, end: int, every: int = 1) -> Any:
         """Samples `begin` to `end`, as inputs."""
-        return self._array[begin:end]
+        return self._array[begin:end:every]
 
     def frames(self, begin: int, end: int) -> np.ndarray:
         """Rows `begin` to `end`, shaped (rows, inputs). Row r is step r % steps of its sample."""
-        array = self._array
+        array = np.asarray(self._array)
         if array.flags.c_contiguous:
             rows = array.reshape(self.count * self.steps, -1)[begin:end]
         else:

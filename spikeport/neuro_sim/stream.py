@@ -6,7 +6,7 @@ import numpy as np
 
 from spikeport.graph import Graph
 from spikeport.neuro_sim.engine.batch import recording_of
-from spikeport.neuro_sim.engine.machine import Machine
+from spikeport.neuro_sim.engine.machine import Machine, dense_frames
 from spikeport.neuro_sim.inputs import Samples, as_array
 from spikeport.neuro_sim.result import Counts, Trace, in_model_units
 from spikeport.neuro_sim.simulate import check_model
@@ -44,6 +44,6 @@ class Stream:
         checked = Samples(self.model, as_array(frames)[None]).checked()[0]
         trace = Trace.blank(self.model, self.model.output, (len(checked),), False)
         self._machine.record_into({self.model.output: trace})
-        self._machine.run(checked, self.steps, _ENDLESS, 0, self._counts)
+        self._machine.run(dense_frames(checked), self.steps, _ENDLESS, 0, self._counts)
         self.steps += len(checked)
         return in_model_units(self.model, trace.output)

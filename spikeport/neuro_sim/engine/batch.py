@@ -10,7 +10,7 @@ import numpy as np
 from spikeport.errors import SpikeportError
 from spikeport.graph import Graph
 from spikeport.neuro_sim.engine import layout
-from spikeport.neuro_sim.engine.machine import Machine
+from spikeport.neuro_sim.engine.machine import Machine, dense_frames, event_frames
 from spikeport.neuro_sim.engine.packing import pack
 from spikeport.neuro_sim.inputs import Samples
 from spikeport.neuro_sim.result import Counts, Overflows, Recording, Trace
@@ -44,9 +44,13 @@ def run_batch(
         for begin in range(first_row, end_row, rows_a_call):
             if stop.is_set():
                 break
-            frames = samples.frames(begin, min(begin + rows_a_call, end_row))
+            end = min(begin + rows_a_call, end_row)
+            if (events := samples.events) is not None:
+                frames = event_frames(events.places, events.counts, graph.input.size, begin, end)
+            else:
+                frames = dense_frames(samples.frames(begin, end))
             if not machine.run(frames, begin - first_row, steps, begin, counts):
-                samples.check_counts(frames, begin)
+                samples.check_counts(frames.floats, begin)
         machine.record_into({})
         idle.append(machine)
         return counts

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from spikeport.neuro_sim.engine.jit import by_arithmetic, inline
-from spikeport.neuro_sim.engine.layout import HISTORY_ROWS, LANES, USED_ROWS, WORD, Events
+from spikeport.neuro_sim.engine.layout import HISTORY_ROWS, LANES, USED_ROWS, WORD, Events, Frames
 from spikeport.neuro_sim.engine.vectors import (
     anywhere,
     bits,
@@ -111,6 +111,24 @@ def read_frame(frames: np.ndarray, index: int, events: Events, row: int, most: i
                 return False
             values[event] = value
     return True
+
+
+@inline
+def copy_events(frames: Frames, index: int, size: int, events: Events, row: int) -> None:
+    """Make one row of a list of events the input port's."""
+    begin = frames.starts[index]
+    count = frames.starts[index + 1] - begin
+    starts = pointer(events.starts, row)
+    places, counts = pointer(frames.places, begin), pointer(frames.counts, begin)
+    neurons, values = pointer(events.neurons, starts[0]), pointer(events.values, starts[0])
+    first_place = places[0] - places[0] % size if count else 0
+    spikes = 0
+    for event in range(count):
+        neurons[event] = places[event] - first_place
+        values[event] = counts[event]
+        spikes += counts[event]
+    starts[1] = starts[0] + count
+    pointer(events.plain, row)[0] = spikes == count
 
 
 @inline

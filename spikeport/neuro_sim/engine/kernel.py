@@ -3,7 +3,7 @@
 import numpy as np
 
 from spikeport.graph import MAX_COUNT
-from spikeport.neuro_sim.engine.events import make_room, read_frame
+from spikeport.neuro_sim.engine.events import copy_events, make_room, read_frame
 from spikeport.neuro_sim.engine.jit import inline, kernel
 from spikeport.neuro_sim.engine.layout import (
     ACS,
@@ -12,6 +12,7 @@ from spikeport.neuro_sim.engine.layout import (
     PASS_ROWS,
     USED_ROWS,
     Events,
+    Frames,
     Memory,
     Plan,
 )
@@ -26,28 +27,29 @@ def advance(
     plan: Plan,
     events: Events,
     memory: Memory,
-    byte_frames: np.ndarray,
-    float_frames: np.ndarray,
+    frames: Frames,
     clock: int,
     steps: int,
     output_row: int,
     counts: np.ndarray,
 ) -> bool:
-    """Run the frames, one kind or the other, shaped (rows, inputs).
+    """Run all rows of `frames`.
 
     `clock` rows of samples of `steps` steps came before, and the first frame's results go to
     `output_row`. Returns False if a spike port gets anything but whole counts.
     """
-    total = len(byte_frames) + len(float_frames)
+    total = len(frames.bytes) + len(frames.floats) + max(len(frames.starts) - 1, 0)
     most = 0 if plan.layers[0].graded else MAX_COUNT
     for done in range(0, total, events.rows[PASS_ROWS]):
         rows = min(events.rows[PASS_ROWS], total - done)
         first_row = make_room(events, rows)
-        for index in range(rows if len(float_frames) else 0):
-            if not read_frame(float_frames, done + index, events, first_row + index, most):
+        for index in range(rows if len(frames.floats) else 0):
+            if not read_frame(frames.floats, done + index, events, first_row + index, most):
                 return False
+        for index in range(rows if len(frames.starts) else 0):
+            copy_events(frames, done + index, plan.layers[0].size, events, first_row + index)
         place = first_row, clock + done, steps, output_row + done
-        _run_pass(plan, events, memory, byte_frames[done : done + rows], rows, place, counts)
+        _run_pass(plan, events, memory, frames.bytes[done : done + rows], rows, place, counts)
         events.rows[USED_ROWS] = first_row + rows
     return True
 

@@ -84,6 +84,16 @@ class Plan(NamedTuple):
     parameters: np.ndarray
 
 
+class Frames(NamedTuple):
+    """Input rows in one of three forms. The others are empty."""
+
+    bytes: np.ndarray  # (rows, inputs)
+    floats: np.ndarray
+    starts: np.ndarray  # as events: where each row begins in the next two, and the last ends
+    places: np.ndarray  # row * inputs + channel
+    counts: np.ndarray
+
+
 class Events(NamedTuple):
     """Who sent something, for each layer and row. A row is one step of one sample.
 

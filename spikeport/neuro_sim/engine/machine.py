@@ -6,14 +6,19 @@ import numpy as np
 
 from spikeport.graph import Graph
 from spikeport.neuro_sim.engine.kernel import advance
-from spikeport.neuro_sim.engine.layout import COUNTERS, LANES, WORD, Events, Memory
+from spikeport.neuro_sim.engine.layout import COUNTERS, LANES, WORD, Events, Frames, Memory
 from spikeport.neuro_sim.engine.packing import aligned_zeros, pack
 from spikeport.neuro_sim.result import Trace
 
 # Few enough that a pass's events stay in the second-level cache.
 _NEURON_STEPS_A_PASS = 2**19
-_NO_BYTES = np.empty((0, 0), np.uint8)
-_NO_FLOATS = np.empty((0, 0), np.float32)
+_NOTHING = {
+    "bytes": np.empty((0, 0), np.uint8),
+    "floats": np.empty((0, 0), np.float32),
+    "starts": np.empty(0, np.int64),
+    "places": np.empty(0, np.int64),
+    "counts": np.empty(0, np.int32),
+}
 
 
 class Machine:
@@ -63,16 +68,27 @@ class Machine:
             for column, array in enumerate(trace.arrays().values()):
                 self.memory.outputs[self._layer_of[name], column] = array.ctypes.data
 
-    def arguments(self, frames: np.ndarray) -> tuple[object, ...]:
-        """The start of a call to `advance`, for frames of uint8 or float32."""
-        pair = (frames, _NO_FLOATS) if frames.dtype == np.uint8 else (_NO_BYTES, frames)
-        views = [each.view() for each in pair]
-        for view in views:
-            view.flags.writeable = False  # or Numba would compile for both kinds of array
-        return self.plan, self.events, self.memory, *views
-
     def run(
-        self, frames: np.ndarray, clock: int, steps: int, output_row: int, counts: np.ndarray
+        self, frames: Frames, clock: int, steps: int, output_row: int, counts: np.ndarray
     ) -> bool:
         """Returns False, and stops, at a value that is no spike count. See `advance`."""
-        return bool(advance(*self.arguments(frames), clock, steps, output_row, counts))
+        own = self.plan, self.events, self.memory
+        return bool(advance(*own, frames, clock, steps, output_row, counts))
+
+
+def _frames(**arrays: np.ndarray) -> Frames:
+    views = {name: np.ascontiguousarray(each).view() for name, each in (_NOTHING | arrays).items()}
+    for view in views.values():
+        view.flags.writeable = False  # or Numba would compile for each mix of the two kinds
+    return Frames(**views)
+
+
+def dense_frames(rows: np.ndarray) -> Frames:
+    """From uint8 or float32, shaped (rows, inputs)."""
+    return _frames(bytes=rows) if rows.dtype == np.uint8 else _frames(floats=rows)
+
+
+def event_frames(places: np.ndarray, counts: np.ndarray, size: int, begin: int, end: int) -> Frames:
+    """Rows `begin` to `end` of an `Events` with `size` inputs."""
+    starts = np.searchsorted(places, np.arange(begin, end + 1) * size)
+    return _frames(starts=starts, places=places, counts=counts)

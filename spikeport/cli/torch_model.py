@@ -1,0 +1,69 @@
+"""MODEL given as file.py:factory. This runs the user's own code, which a model file never does."""
+
+import pickle
+import runpy
+import sys
+from collections.abc import Mapping
+from contextlib import redirect_stdout
+from pathlib import Path
+from typing import Any
+
+from spikeport.errors import FileError, ModelError, require_extra
+from spikeport.files import reading
+
+
+def is_factory(model: Path) -> bool:
+    return model.suffix.lower().partition(":")[0] == ".py" or ".py:" in model.name
+
+
+def build_module(model: Path, weights: Path | None) -> tuple[Any, Any]:
+    """The module that the factory returns, and the example if it returns one as well."""
+    require_extra("torch", "torch")
+    file, _, name = model.name.partition(":")
+    script = model.with_name(file)
+    if not name:
+        raise ModelError(f"Name the function or class that builds the model: {script}:NAME")
+    if not script.is_file():
+        raise FileError(f"{script}: no such file.")
+    sys.path.insert(0, str(script.parent))
+    try:
+        with redirect_stdout(sys.stderr):
+            names = runpy.run_path(str(script), run_name=script.stem)
+            built = names[name]() if name in names else None
+    except Exception as error:
+        raise ModelError(f"{model} raised {type(error).__name__}: {error}") from error
+    if built is None:
+        raise ModelError(f"{script} has no `{name}` that returns a model.")
+    module, example = built if isinstance(built, tuple) and len(built) == 2 else (built, None)
+    if weights:
+        _load_weights(module, weights)
+    return module, example
+
+
+def _load_weights(module: Any, path: Path) -> None:
+    import torch
+
+    with reading(path, "a state dict of plain tensors") as source:
+        if source.suffix.lower() == ".safetensors":
+            require_extra("torch", "safetensors")
+            from safetensors.torch import load_file
+
+            state = load_file(source)
+        else:
+            try:
+                state = torch.load(source, map_location="cpu", weights_only=True)
+            except pickle.UnpicklingError:
+                raise FileError(
+                    "it holds more than tensors, and loading that could run code.\n"
+                    "Save the weights alone: torch.save(model.state_dict(), path)."
+                ) from None
+        # A checkpoint keeps the weights beside the optimizer's state.
+        wanted = set(module.state_dict())
+        inner = (each for each in state.values() if isinstance(each, Mapping) and wanted & set(each))
+        state = next(inner, state)
+        # Sinabs saves the state of its neurons, whose shape is that of the last batch.
+        transient = [key for key in state if key.rpartition(".")[2] in ("v_mem", "i_syn")]
+        try:
+            module.load_state_dict(dict(state) | {key: module.state_dict()[key] for key in transient})
+        except RuntimeError as error:
+            raise ModelError(" ".join(str(error).split())) from None
