@@ -19,7 +19,8 @@ import sys
 from unittest.mock import MagicMock
 import numpy as np
 for name in ("slayer", "slayer.neuron", "slayer.neuron.rf", "netx.sequential_modules"):
-    sys.modules["lava.lib.dl." + name] = MagicMock(__file__=np.__file__)
+    stub = sys.modules["lava.lib.dl." + name] = type(sys)(name)
+    stub.__file__, stub.__getattr__ = __file__, lambda attribute: getattr(MagicMock(), attribute)
 from lava.lib.dl import netx
 from lava.magma.core.run_conditions import RunSteps
 from lava.magma.core.run_configs import Loihi2SimCfg
@@ -49,7 +50,9 @@ def in_netx(stock_lava_python, tmp_path):
     def run(path, inputs):
         np.save(tmp_path / "inputs.npy", inputs[0])
         (tmp_path / "in_netx.py").write_text(IN_NETX)
-        subprocess.run([stock_lava_python, "-E", "in_netx.py", path], cwd=tmp_path, check=True, timeout=200)
+        subprocess.run(
+            [stock_lava_python, "-E", "in_netx.py", path], cwd=tmp_path, check=True, timeout=200
+        )
         output = np.load(tmp_path / "output.npy")[None]
         assert 0.01 < output.mean() < 0.9
         return output
@@ -63,7 +66,9 @@ def spikes(*shape, density=0.2):
 
 def test_oxford_gives_its_recorded_output(samples):
     folder = samples / "netx"
-    result = sp.simulate(sp.load(folder / "oxford.net"), sp.load_data(folder / "oxford_input.npz").inputs)
+    result = sp.simulate(
+        sp.load(folder / "oxford.net"), sp.load_data(folder / "oxford_input.npz").inputs
+    )
     assert np.array_equal(result.output, np.load(folder / "oxford_expected.npz")["output"])
     assert result.output.sum() == 9632
 
@@ -136,7 +141,10 @@ def test_an_exported_cnn_runs_in_netx(in_netx, tmp_path):
     weights, shape = linear.convolution(kernel, (4, 7, 10), (1, 2), (1, 0), (1, 2), 2)
     program = Program(
         Input("input", (4, 7, 10)),
-        (IntegerPopulation("conv", shape, threshold=200), IntegerPopulation("fc", (5,), threshold=500)),
+        (
+            IntegerPopulation("conv", shape, threshold=200),
+            IntegerPopulation("fc", (5,), threshold=500),
+        ),
         (
             Projection("input", "conv", weights, exponent=1),
             Projection("conv", "fc", Dense(rng.integers(-100, 127, (5, weights.shape[0])))),
@@ -162,7 +170,11 @@ def test_what_netx_cannot_hold_is_refused(tmp_path, change, message):
     program, _ = two_layers()
     hidden, out = program.populations
     with pytest.raises(sp.SpikeportError, match=f"out: .*{message}"):
-        sp.export(replace(program, populations=(hidden, replace(out, **change))), tmp_path / "x.net", "netx")
+        sp.export(
+            replace(program, populations=(hidden, replace(out, **change))),
+            tmp_path / "x.net",
+            "netx",
+        )
     assert not list(tmp_path.iterdir())
 
 

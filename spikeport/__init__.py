@@ -43,8 +43,8 @@ if TYPE_CHECKING:
     from spikeport.errors import SpikeportError, SpikeportWarning
     from spikeport.graph import Network, Program
     from spikeport.neuro_sim.data import load_data
-    from spikeport.neuro_sim.events import Events
     from spikeport.neuro_sim.energy import EnergyReport, energy_report
+    from spikeport.neuro_sim.events import Events
     from spikeport.neuro_sim.result import Result
     from spikeport.neuro_sim.simulate import simulate
     from spikeport.neuro_sim.stream import Stream

@@ -58,7 +58,9 @@ def load(
             "For torch weights, use from_torch, or: spikeport compile FILE.py:FACTORY --weights PATH"
         )
     if dt is not None or reset is not None or graded:
-        raise SpikeportError(f"{path} holds integers already; dt, reset and graded cannot change it.")
+        raise SpikeportError(
+            f"{path} holds integers already; dt, reset and graded cannot change it."
+        )
     if suffix == ".net":
         from spikeport.compile.netx.read import read_netx
 

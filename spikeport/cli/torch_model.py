@@ -59,11 +59,15 @@ def _load_weights(module: Any, path: Path) -> None:
                 ) from None
         # A checkpoint keeps the weights beside the optimizer's state.
         wanted = set(module.state_dict())
-        inner = (each for each in state.values() if isinstance(each, Mapping) and wanted & set(each))
+        inner = (
+            each for each in state.values() if isinstance(each, Mapping) and wanted & set(each)
+        )
         state = next(inner, state)
         # Sinabs saves the state of its neurons, whose shape is that of the last batch.
         transient = [key for key in state if key.rpartition(".")[2] in ("v_mem", "i_syn")]
         try:
-            module.load_state_dict(dict(state) | {key: module.state_dict()[key] for key in transient})
+            module.load_state_dict(
+                dict(state) | {key: module.state_dict()[key] for key in transient}
+            )
         except RuntimeError as error:
             raise ModelError(" ".join(str(error).split())) from None

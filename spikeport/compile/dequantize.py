@@ -46,6 +46,10 @@ def float_population(integers: IntegerPopulation) -> Population:
 def _float_projection(program: Program, projection: Projection) -> Projection:
     source = program.node(projection.source)
     sent = source.message_scale if isinstance(source, IntegerPopulation) else source.scale
-    step = 2.0 ** (projection.exponent + STATE_SHIFT) * sent / program.population(projection.target).scale
+    step = (
+        2.0 ** (projection.exponent + STATE_SHIFT)
+        * sent
+        / program.population(projection.target).scale
+    )
     weights = replace(projection.weights, values=projection.weights.values * step)
     return replace(projection, weights=weights, exponent=0)

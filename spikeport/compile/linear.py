@@ -163,7 +163,10 @@ def pads_evenly(weights: Convolution) -> bool:
     geometry = weights.stride, weights.padding, weights.dilation, weights.groups
     reach = np.multiply(weights.dilation, np.array(weights.values.shape[2:]) - 1) + 1
     fits = np.all(np.add(weights.input_shape[1:], np.multiply(2, weights.padding)) >= reach)
-    return bool(fits) and convolution(weights.values, weights.input_shape, *geometry)[1] == weights.output_shape
+    return (
+        bool(fits)
+        and convolution(weights.values, weights.input_shape, *geometry)[1] == weights.output_shape
+    )
 
 
 def as_dense(weights: Weights) -> np.ndarray:

@@ -51,8 +51,14 @@ def load_data(
     with reading(path, f"a {suffix} file" if suffix else "a data set") as source:
         if suffix in (".npy", ".npz"):
             if dt is not None or steps is not None:
-                raise DataError("it holds frames; a bin width and a number of steps are for events.")
-            return Data(np.lib.format.open_memmap(source, "r")) if suffix == ".npy" else _read_npz(source)
+                raise DataError(
+                    "it holds frames; a bin width and a number of steps are for events."
+                )
+            return (
+                Data(np.lib.format.open_memmap(source, "r"))
+                if suffix == ".npy"
+                else _read_npz(source)
+            )
         if source.is_dir() or suffix in _NMNIST_SUFFIXES:
             recordings, labels = _read_nmnist_set(source)
             shape: tuple[int, ...] = _NMNIST_SHAPE
@@ -62,10 +68,14 @@ def load_data(
             recordings, labels = _read_shd(source)
             shape = (model.input.size if model else _SHD_CHANNELS,)
         else:
-            raise FileError("data must be .npy, .npz, .h5, .bin or .bs2, or a folder of the last two.")
+            raise FileError(
+                "data must be .npy, .npz, .h5, .bin or .bs2, or a folder of the last two."
+            )
         dt = dt if dt is not None else (model and model.dt) or _USUAL_DT
         events = Events.from_recordings(recordings, shape, dt, steps)
-        return Data(events, labels, (f"Events are binned into {events.shape[1]:,} steps of {dt:g} s.",))
+        return Data(
+            events, labels, (f"Events are binned into {events.shape[1]:,} steps of {dt:g} s.",)
+        )
 
 
 def _read_npz(path: Path) -> Data:
@@ -75,7 +85,9 @@ def _read_npz(path: Path) -> Data:
         names = {name.lower(): name for name in arrays}
         labels = arrays[names.pop("labels")] if "labels" in names else None
         if "inputs" not in names and len(names) != 1:
-            raise FileError(f"it has no array called `inputs`, only: {', '.join(arrays) or 'none'}.")
+            raise FileError(
+                f"it has no array called `inputs`, only: {', '.join(arrays) or 'none'}."
+            )
         return Data(arrays[names.get("inputs") or names.popitem()[1]], labels)
 
 
@@ -124,7 +136,9 @@ def _listed_labels(listing: Path, files: list[Path]) -> np.ndarray:
             if known.setdefault(key(fields[0]), label) != label:
                 raise FileError(f"{listing.name} gives {fields[0]} two different classes.")
     if missing := [each.name for each in files if key(each.name) not in known]:
-        raise FileError(f"{listing.name} has no line with the name and class number of {missing[0]}.")
+        raise FileError(
+            f"{listing.name} has no line with the name and class number of {missing[0]}."
+        )
     return np.array([known[key(each.name)] for each in files])
 
 
@@ -134,7 +148,9 @@ def _read_shd(path: Path) -> tuple[list[np.ndarray], np.ndarray | None]:
     tree = read_tree(path)
     spikes = tree.get("spikes", {})
     if not {"times", "units"} <= set(spikes):
-        raise FileError("it lacks spikes/times (in seconds) and spikes/units, which SHD files have.")
+        raise FileError(
+            "it lacks spikes/times (in seconds) and spikes/units, which SHD files have."
+        )
     recordings: list[np.ndarray] = [
         np.rec.fromarrays([np.round(times.astype(np.float64) * 1e6), units], names="t,x")
         for times, units in zip(spikes["times"], spikes["units"], strict=True)

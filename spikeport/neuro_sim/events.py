@@ -34,7 +34,9 @@ class Events:
             and 0 <= places.min(initial=0) <= places.max(initial=0) < math.prod(self.shape)
             and 0 < counts.min(initial=1) <= counts.max(initial=1) <= MAX_COUNT
         ):
-            raise DataError(f"Events must lie in order within their shape, at most {MAX_COUNT} at a place.")
+            raise DataError(
+                f"Events must lie in order within their shape, at most {MAX_COUNT} at a place."
+            )
 
     @classmethod
     def from_indices(cls, shape: tuple[int, ...], *indices: Any) -> Events:
@@ -61,13 +63,23 @@ class Events:
         `dt` seconds. `steps` cuts or pads each recording; the default fits the longest.
         """
         fields = {1: "x", 2: "yx", 3: "pyx"}.get(len(shape))
-        listed = [recordings] if isinstance(recordings, np.ndarray) and recordings.dtype.names else list(recordings)
+        listed = (
+            [recordings]
+            if isinstance(recordings, np.ndarray) and recordings.dtype.names
+            else list(recordings)
+        )
         if not fields or not listed or not 0 < dt < math.inf:
-            raise DataError("Binning needs a recording, a shape of 1 to 3 axes and a positive step.")
+            raise DataError(
+                "Binning needs a recording, a shape of 1 to 3 axes and a positive step."
+            )
         for recording in listed:
             names = getattr(getattr(recording, "dtype", None), "names", None) or ()
-            if not {"t", *fields} <= set(names) or ("y" in names and "y" not in fields and recording["y"].any()):
-                raise DataError(f"For a shape of {shape}, events need the fields t, {', '.join(fields)}, not {names}.")
+            if not {"t", *fields} <= set(names) or (
+                "y" in names and "y" not in fields and recording["y"].any()
+            ):
+                raise DataError(
+                    f"For a shape of {shape}, events need the fields t, {', '.join(fields)}, not {names}."
+                )
         samples = np.repeat(np.arange(len(listed)), list(map(len, listed)))
         times, *place = (np.concatenate([each[field] for each in listed]) for field in "t" + fields)
         if not np.all((times >= 0) & np.isfinite(times)):
@@ -81,7 +93,9 @@ class Events:
                     "recording's start; if they really do, give the number of steps."
                 )
         kept = bins < steps
-        return cls.from_indices((len(listed), steps, *shape), *(each[kept] for each in (samples, bins, *place)))
+        return cls.from_indices(
+            (len(listed), steps, *shape), *(each[kept] for each in (samples, bins, *place))
+        )
 
     def __len__(self) -> int:
         return self.shape[0]

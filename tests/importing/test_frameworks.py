@@ -76,7 +76,9 @@ def test_a_spikingjelly_cnn():
 
 
 def test_a_spikingjelly_model_that_repeats_an_image_and_returns_rates():
-    net = Model(lambda net, x: net.body(x.unsqueeze(0).repeat(12, 1, 1, 1, 1)).mean(0), body=jelly_cnn())
+    net = Model(
+        lambda net, x: net.body(x.unsqueeze(0).repeat(12, 1, 1, 1, 1)).mean(0), body=jelly_cnn()
+    )
     images = torch.rand(4, 2, 8, 10)
     held = images[:, None].repeat(1, 12, 1, 1, 1)
     network = sp.from_torch(net, held)
@@ -85,7 +87,9 @@ def test_a_spikingjelly_model_that_repeats_an_image_and_returns_rates():
     assert sp.simulate(network, held).scores.tolist() == (net(images) * 12).round().tolist()
 
 
-LIF = norse.LIFParameters(v_th=torch.tensor(0.3), v_leak=torch.tensor(0.1), v_reset=torch.tensor(-0.1))
+LIF = norse.LIFParameters(
+    v_th=torch.tensor(0.3), v_leak=torch.tensor(0.1), v_reset=torch.tensor(-0.1)
+)
 NORSE_CELLS = {
     "LIF": lambda: norse.LIFCell(LIF),
     "LIF, longer step": lambda: norse.LIFCell(dt=0.003),
@@ -119,7 +123,13 @@ def test_norse_cells(kind):
 
 
 def test_norse_sequences_with_a_readout():
-    parts = norse.LIFRecurrent(10, 20, LIF), strong(nn.Linear(20, 12)), norse.LIF(LIF), nn.Linear(12, 3), norse.LI()
+    parts = (
+        norse.LIFRecurrent(10, 20, LIF),
+        strong(nn.Linear(20, 12)),
+        norse.LIF(LIF),
+        nn.Linear(12, 3),
+        norse.LI(),
+    )
     net = norse.SequentialState(*parts)
     assert_same(net, (10,), lambda x: net(x.transpose(0, 1))[0].transpose(0, 1), backends=ALL)
 
@@ -135,12 +145,18 @@ def at_rest(net, run=None):
 SINABS = {
     "IAF": sl.IAF,
     "IAF, floor": lambda: sl.IAF(min_v_mem=-1.0, spike_threshold=torch.tensor(0.4)),
-    "IAF, single": lambda: sl.IAF(spike_fn=activation.SingleSpike, reset_fn=activation.MembraneReset()),
-    "IAF, two at most": lambda: sl.IAF(0.3, activation.MaxSpike(2), activation.MembraneSubtract(0.2)),
+    "IAF, single": lambda: sl.IAF(
+        spike_fn=activation.SingleSpike, reset_fn=activation.MembraneReset()
+    ),
+    "IAF, two at most": lambda: sl.IAF(
+        0.3, activation.MaxSpike(2), activation.MembraneSubtract(0.2)
+    ),
     "LIF": lambda: sl.LIF(tau_mem=5.0, tau_syn=3.0, spike_threshold=0.5),
-    "LIF, per neuron": lambda: sl.LIF(tau_mem=torch.rand(16) * 9 + 2, norm_input=False, train_alphas=True),
+    "LIF, per neuron": lambda: sl.LIF(
+        tau_mem=torch.rand(16) * 9 + 2, norm_input=False, train_alphas=True
+    ),
     "recurrent": lambda: sl.IAFRecurrent(nn.Linear(16, 16), spike_fn=activation.SingleSpike),
-    "leak": lambda: sl.ExpLeak(4.0, min_v_mem=-0.5),
+    "leak": lambda: sl.ExpLeak(4.0),
 }
 
 

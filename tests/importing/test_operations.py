@@ -38,7 +38,10 @@ BETWEEN = {
     "strided, dilated, grouped": lambda: [nn.Conv2d(4, 6, (2, 3), (2, 1), (1, 2), (1, 2), 2)],
     "same padding, even kernel": lambda: [nn.Conv2d(4, 3, 2, padding="same")],
     "batch norm after": lambda: [nn.Conv2d(4, 5, 3), trained_norm(nn.BatchNorm2d(5), 5, 2, 2)],
-    "batch norm before padding": lambda: [trained_norm(nn.BatchNorm2d(4), 4, 2, 2), nn.Conv2d(4, 2, 3, padding=1)],
+    "batch norm before padding": lambda: [
+        trained_norm(nn.BatchNorm2d(4), 4, 2, 2),
+        nn.Conv2d(4, 2, 3, padding=1),
+    ],
     "pool before": lambda: [nn.AvgPool2d(2), nn.Conv2d(4, 3, 3, padding=1)],
     "pool after": lambda: [nn.Conv2d(4, 3, 3), nn.AvgPool2d(2), nn.Dropout()],
     "global pool": lambda: [nn.Conv2d(4, 3, 1), nn.AdaptiveAvgPool2d(1)],
@@ -48,7 +51,12 @@ OTHERS = {
     "zero padding": lambda: [nn.ZeroPad2d((1, 0, 2, 1)), nn.Conv2d(4, 2, 3)],
     "reflection": lambda: [nn.Conv2d(4, 2, 3, padding=1, padding_mode="reflect")],
     "one dimension": lambda: [nn.Flatten(2), nn.Conv1d(4, 3, 5, 2, 1), nn.AvgPool1d(2)],
-    "linear chain": lambda: [nn.Flatten(), nn.Linear(192, 9), trained_norm(nn.BatchNorm1d(9), 9), nn.Linear(9, 4)],
+    "linear chain": lambda: [
+        nn.Flatten(),
+        nn.Linear(192, 9),
+        trained_norm(nn.BatchNorm1d(9), 9),
+        nn.Linear(9, 4),
+    ],
     "last axis only": lambda: [nn.Linear(8, 3)],
 }
 
@@ -73,7 +81,12 @@ def test_skips_joins_slices_scales_and_delays():
         drive += net.skip(inputs)
         return net.out(drive - left.mean(2, keepdim=True))
 
-    parts = {"fc1": nn.Linear(6, 8), "fc2": nn.Linear(13, 4), "skip": nn.Linear(10, 4), "matrix": torch.rand(6, 5)}
+    parts = {
+        "fc1": nn.Linear(6, 8),
+        "fc2": nn.Linear(13, 4),
+        "skip": nn.Linear(10, 4),
+        "matrix": torch.rand(6, 5),
+    }
     net = strong(Model(forward, left=LIF(), right=LIF(), out=LIF(), **parts), 2)
     network = assert_same(net, (10,), backends=ALL)
     paths = {(each.source, each.delay) for each in network.incoming("out")}
@@ -104,12 +117,16 @@ def test_neurons_may_read_a_voltage():
 
 def test_embeddings_become_weights_and_cost_no_macs():
     def forward(net, indices):
-        return net.lif(net.fc(torch.cat([net.first(indices[..., 0]), net.second(indices[..., 1])], 2)))
+        return net.lif(
+            net.fc(torch.cat([net.first(indices[..., 0]), net.second(indices[..., 1])], 2))
+        )
 
     def indices(*shape):
         return torch.stack([torch.randint(size, shape[:2]) for size in (30, 5)], dim=2)
 
-    net = Model(forward, first=nn.Embedding(30, 6), second=nn.Embedding(5, 2), fc=nn.Linear(8, 9), lif=LIF())
+    net = Model(
+        forward, first=nn.Embedding(30, 6), second=nn.Embedding(5, 2), fc=nn.Linear(8, 9), lif=LIF()
+    )
     network = assert_same(net, (2,), make=indices, backends=["brian2"])
     counts = sp.simulate(network, indices(1, 10)).counts["lif"]
     assert (network.input.shape, counts.acs, counts.macs) == ((35,), 10 * 2 * 9, 0)
@@ -147,7 +164,10 @@ def test_scores_are_what_the_module_adds_up(finish, expected):
     [
         (lambda net, x: net.lif(net.fc(x) * net.fc(x)), "multiplies or divides two values"),
         (lambda net, x: net.lif(net.fc(x).cumsum(1)), "`cumsum` is not"),
-        (lambda net, x: net.lif(net.fc(x) - net.fc(x).mean(1, keepdim=True)), "lif: its input draws on every"),
+        (
+            lambda net, x: net.lif(net.fc(x) - net.fc(x).mean(1, keepdim=True)),
+            "lif: its input draws on every",
+        ),
         (lambda net, x: net.lif(net.fc(x) - net.fc(x).mean(0)), "across samples"),
         (lambda net, x: net.lif(net.fc(x) + torch.randn(*x.shape)), "lif: neuron . gives"),
         (lambda net, x: net.lif(net.fc(x).flip(1)), "steps or samples in the wrong place"),

@@ -32,7 +32,7 @@ NEURONS = {
 def test_each_neuron_and_reset(kind, reset, delay):
     def forward(net, inputs):
         state, outputs = net.lif.reset_mem(), []
-        state = state if isinstance(state, tuple) else (state,)
+        state = [torch.zeros(len(inputs), 16)] * (len(state) if isinstance(state, tuple) else 1)
         for frame in inputs.unbind(1):
             spiked, *rest = net.lif(net.fc(frame), *state)
             state = (spiked, *rest) if kind.startswith("R") else rest
@@ -53,7 +53,13 @@ def test_hidden_state_in_a_sequential_that_has_just_trained():
             nn.Flatten(),
             nn.Dropout(0.0),
             nn.Linear(6 * 3 * 5, 8),
-            snn.Leaky(torch.rand(8), learn_beta=True, threshold=torch.rand(8) + 1, init_hidden=True, output=True),
+            snn.Leaky(
+                torch.rand(8),
+                learn_beta=True,
+                threshold=torch.rand(8) + 1,
+                init_hidden=True,
+                output=True,
+            ),
         )
     )
     stepping(net)(spikes(5, 6, 2, 9, 11)).sum().backward()
@@ -75,7 +81,12 @@ def tutorial_net(held, steps=20):
             voltages_seen.append(mem2)
         return torch.stack(spikes_seen, dim=0), torch.stack(voltages_seen, dim=0)
 
-    layers = {"fc1": nn.Linear(12, 30), "lif1": snn.Leaky(0.95), "fc2": nn.Linear(30, 5), "lif2": snn.Leaky(0.95)}
+    layers = {
+        "fc1": nn.Linear(12, 30),
+        "lif1": snn.Leaky(0.95),
+        "fc2": nn.Linear(30, 5),
+        "lif2": snn.Leaky(0.95),
+    }
     return strong(Model(forward, **layers))
 
 
@@ -90,7 +101,9 @@ def test_a_held_image_is_graded_input():
         return torch.rand(samples, 1, *shape).repeat(1, steps, 1, 1)
 
     net = tutorial_net(True)
-    network = assert_same(net, (3, 4), lambda x: net(x[:, 0])[0].transpose(0, 1), make=held, backends=ALL)
+    network = assert_same(
+        net, (3, 4), lambda x: net(x[:, 0])[0].transpose(0, 1), make=held, backends=ALL
+    )
     assert network.input.graded and "holds one frame for 20 steps" in network.notes[-1]
 
 
@@ -107,12 +120,16 @@ def test_one_module_used_for_two_layers_and_a_voltage_readout():
         return torch.stack(spikes_seen, 1), torch.stack(voltages_seen, 1)
 
     parts = {"conv": nn.Conv2d(1, 4, 3), "fc1": nn.Linear(24, 9), "fc2": nn.Linear(9, 3)}
-    net = strong(Model(forward, lif=snn.Leaky(0.9), out=snn.Leaky(0.8, reset_mechanism="none"), **parts))
+    net = strong(
+        Model(forward, lif=snn.Leaky(0.9), out=snn.Leaky(0.8, reset_mechanism="none"), **parts)
+    )
     network = assert_same(net, (1, 6, 8), lambda x: net(x)[1], backends=ALL)
     assert list(network.nodes) == ["input", "lif[0]", "lif[1]", "out"]
 
 
-@pytest.mark.parametrize("options", [{"all_to_all": False, "V": 0.4}, {"conv2d_channels": 3, "kernel_size": 3}])
+@pytest.mark.parametrize(
+    "options", [{"all_to_all": False, "V": 0.4}, {"conv2d_channels": 3, "kernel_size": 3}]
+)
 def test_other_recurrent_connections(options):
     net = nn.Sequential(strong(nn.Conv2d(2, 3, 3)), snn.RLeaky(0.8, init_hidden=True, **options))
     assert_same(net, (2, 6, 7), stepping(net), backends=["brian2"])
@@ -121,7 +138,10 @@ def test_other_recurrent_connections(options):
 @pytest.mark.parametrize(
     ("layers", "message"),
     [
-        (lambda: [nn.MaxPool2d(2), snn.Leaky(0.9, init_hidden=True)], "1: .*maximum of currents.*\nMove the max"),
+        (
+            lambda: [nn.MaxPool2d(2), snn.Leaky(0.9, init_hidden=True)],
+            "1: .*maximum of currents.*\nMove the max",
+        ),
         (lambda: [nn.ReLU(), snn.Leaky(0.9, init_hidden=True)], "1: `relu` is not"),
         (lambda: [snn.Lapicque(0.9, init_hidden=True)], "1: Lapicque is not a neuron that"),
         (lambda: [snn.Leaky(0.9, graded_spikes_factor=2.0, init_hidden=True)], "1: graded spikes"),
@@ -141,6 +161,11 @@ def test_the_self_check_names_a_layer_whose_state_is_tampered_with(example):
             spiked, second = net.lif2(net.fc2(spiked), second * 0.5)
         return spiked
 
-    layers = {"fc1": nn.Linear(9, 9), "lif1": snn.Leaky(0.9), "fc2": nn.Linear(9, 9), "lif2": snn.Leaky(0.9)}
+    layers = {
+        "fc1": nn.Linear(9, 9),
+        "lif1": snn.Leaky(0.9),
+        "fc2": nn.Linear(9, 9),
+        "lif2": snn.Leaky(0.9),
+    }
     with pytest.raises(sp.SpikeportError, match=r"^lif2: neuron \d+ gives . at step \d+ in torch"):
         sp.from_torch(strong(Model(forward, **layers), 2), example(2, 20, 9))

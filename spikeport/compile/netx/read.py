@@ -56,7 +56,9 @@ class _Chain:
         program = aligned(chain, self.port.graded, simulator)
         if program is None:
             program = with_latency(chain, self.port.graded)
-            self.notes.append("Biases cause spikes before any input arrives, so netx's latency is kept.")
+            self.notes.append(
+                "Biases cause spikes before any input arrives, so netx's latency is kept."
+            )
         return replace(program, notes=tuple(self.notes))
 
     def add(self, name: str, layer: Layer) -> None:

@@ -36,7 +36,9 @@ def aligned(chain: Program, first_is_driven: bool, simulator: Simulator) -> Prog
     populations = []
     for waited, population in enumerate(at_rest, start=not first_is_driven):
         trace = traces[population.name]
-        longest = max((p.delay for p in chain.projections if p.source == population.name), default=0)
+        longest = max(
+            (p.delay for p in chain.projections if p.source == population.name), default=0
+        )
         if trace.output[0, max(waited - longest, 0) : waited].any():
             return None
         if waited:

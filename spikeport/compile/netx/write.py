@@ -40,7 +40,9 @@ def write_netx(program: Program, path: PathLike, simulator: Simulator) -> None:
 
 def _neurons(population: IntegerPopulation) -> dict[str, Any]:
     if not population.stock:
-        raise ModelError(f"netx has only neurons that reset to zero and share their parameters.{_USE_LAVA}")
+        raise ModelError(
+            f"netx has only neurons that reset to zero and share their parameters.{_USE_LAVA}"
+        )
     layer: dict[str, Any] = {
         "name": population.name,
         "neuron": {
@@ -53,9 +55,13 @@ def _neurons(population: IntegerPopulation) -> dict[str, Any]:
         },
     }
     if population.bias.any():
-        mantissa, rest = np.divmod(np.broadcast_to(population.bias, population.size), 2**STATE_SHIFT)
+        mantissa, rest = np.divmod(
+            np.broadcast_to(population.bias, population.size), 2**STATE_SHIFT
+        )
         if rest.any() or np.abs(mantissa).max() > MAX_BIAS_MANTISSA:
-            raise ModelError(f"netx fixes the bias exponent at 6, which cannot hold these biases.{_USE_LAVA}")
+            raise ModelError(
+                f"netx fixes the bias exponent at 6, which cannot hold these biases.{_USE_LAVA}"
+            )
         layer["bias"] = mantissa
     return layer
 
@@ -65,19 +71,29 @@ def _synapses(program: Program, population: IntegerPopulation, source: str) -> d
     forward = [each for each in incoming if each.source == source]
     feedback = [each for each in incoming if each.source == population.name and each.delay == 1]
     if len(forward) + len(feedback) < len(incoming):
-        raise ModelError(f"netx holds only a chain of layers, without skip paths or long loops.{_USE_LAVA}")
+        raise ModelError(
+            f"netx holds only a chain of layers, without skip paths or long loops.{_USE_LAVA}"
+        )
     delayed = any(each.delay for each in forward)
     kernels = [each.weights for each in forward if isinstance(each.weights, Convolution)]
     if kernels or len(population.shape) > 1:
         if len(kernels) != len(incoming) or delayed or len(kernels) > 1:
-            raise ModelError(f"in netx, an image layer has one convolution and no delay.{_USE_TARGET}")
+            raise ModelError(
+                f"in netx, an image layer has one convolution and no delay.{_USE_TARGET}"
+            )
         return _convolution(program, population, forward[0], kernels[0])
 
-    layer: dict[str, Any] = {"type": ["dense"], "shape": [population.size], "weight": _matrix(forward)}
+    layer: dict[str, Any] = {
+        "type": ["dense"],
+        "shape": [population.size],
+        "weight": _matrix(forward),
+    }
     if delayed:
         present = np.array([_matrix([each]) != 0 for each in forward])
         if feedback or present.sum(axis=0).max() > 1:
-            raise ModelError(f"netx has one delay a synapse, and none in recurrent layers.{_USE_LAVA}")
+            raise ModelError(
+                f"netx has one delay a synapse, and none in recurrent layers.{_USE_LAVA}"
+            )
         layer["delay"] = np.tensordot([each.delay for each in forward], present, 1)
     if feedback:
         layer |= {"type": ["dense_rec"], "weight_rec": _matrix(feedback)}

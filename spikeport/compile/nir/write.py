@@ -66,9 +66,15 @@ class _Writer:
         if projection.delay > (projection.source == stem):
             seconds = np.full(shape, projection.delay * self.dt)
             end = self.add(f"{stem}.delay", {"type": "Delay", "delay": seconds}, end)
-        if isinstance(weights, Convolution) and (node := _convolution(weights, shape, wanted, bias)):
+        if isinstance(weights, Convolution) and (
+            node := _convolution(weights, shape, wanted, bias)
+        ):
             return self.add(f"{stem}.conv", node, end)
-        if shape == wanted and not bias.any() and (gains := linear.channel_gain(weights, (weights.shape[0],))) is not None:
+        if (
+            shape == wanted
+            and not bias.any()
+            and (gains := linear.channel_gain(weights, (weights.shape[0],))) is not None
+        ):
             return self.add(f"{stem}.scale", {"type": "Scale", "scale": gains.reshape(shape)}, end)
         if len(wanted) > 1:
             return None
@@ -76,7 +82,9 @@ class _Writer:
             flatten = {"type": "Flatten", "start_dim": 0, "end_dim": -1, "input_type": shape}
             end = self.add(f"{stem}.flatten", flatten, end)
         node = {"type": "Linear", "weight": linear.as_dense(weights)}
-        return self.add(f"{stem}.weights", node | ({"type": "Affine", "bias": bias} if bias.any() else {}), end)
+        return self.add(
+            f"{stem}.weights", node | ({"type": "Affine", "bias": bias} if bias.any() else {}), end
+        )
 
 
 def _convolution(
@@ -122,18 +130,26 @@ def _neurons(population: Population, dt: float) -> tuple[Node, np.ndarray]:
         rest = (bias + population.voltage_bias) / leak
         kind, fields, bias = "LI", {"tau": dt / leak, "r": 1 / leak, "v_leak": rest}, 0 * bias
     else:
-        kind, fields = "CubaLI", {
-            "tau_mem": dt / leak,
-            "tau_syn": dt / current_leak,
-            "r": 1 / leak,
-            "w_in": 1 / current_leak,
-            "v_leak": population.voltage_bias / leak,
-        }
+        kind, fields = (
+            "CubaLI",
+            {
+                "tau_mem": dt / leak,
+                "tau_syn": dt / current_leak,
+                "r": 1 / leak,
+                "w_in": 1 / current_leak,
+                "v_leak": population.voltage_bias / leak,
+            },
+        )
     if firing:
         threshold = population.threshold.astype(np.float32)
         below = np.nextafter(threshold, np.float32("-inf"))
-        fields |= {"v_threshold": below if firing.inclusive else threshold, "v_reset": population.reset_level}
+        fields |= {
+            "v_threshold": below if firing.inclusive else threshold,
+            "v_reset": population.reset_level,
+        }
     node: Node = {"type": kind + "F" * bool(firing)}
     for field, values in fields.items():
-        node[field] = np.broadcast_to(values, population.size).reshape(population.shape).astype(float)
+        node[field] = (
+            np.broadcast_to(values, population.size).reshape(population.shape).astype(float)
+        )
     return node, np.broadcast_to(bias, population.size)

@@ -31,6 +31,7 @@ class Cell:
     recurrent_bias_waits: bool = False
     voltage_output: int | None = None
     dt: float | None = None
+    built_in_batch: tuple[int, int] | None = None  # (samples, steps); -1 for one that is free
 
 
 def _lineage(thing: Any) -> list[str]:
@@ -164,13 +165,17 @@ def _sinabs(module: Any) -> Cell:
     if module.spike_fn is not None:
         firing, parameters["reset_level"] = _sinabs_firing(module)
         parameters["threshold"] = module.spike_threshold
+    elif module.min_v_mem is not None:
+        raise ModelError("it sends its voltage from before the floor. Remove min_v_mem here.")
+    squeezed = _is(module, "sinabs.SqueezeMixin")
     return Cell(
-        "batch_times_time" if _is(module, "sinabs.SqueezeMixin") else "batch_first",
+        "batch_times_time" if squeezed else "batch_first",
         firing,
         parameters,
         gain,
         recurrent=getattr(module, "rec_connect", None),
         recurrent_bias_waits=True,
+        built_in_batch=(module.batch_size, module.num_timesteps) if squeezed else None,
     )
 
 

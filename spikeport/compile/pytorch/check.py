@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from spikeport.compile.circuit import LayerError
+from spikeport.compile.circuit import CLOCK, LayerError
 from spikeport.compile.pytorch.run import Activity
 from spikeport.compile.pytorch.tape import Operand
 from spikeport.compile.simulator import Simulator, drive_of, respond
@@ -32,7 +32,8 @@ def check_import(
             observed := seen.get(population.name, activity.outputs.get(population.name))
         ) is not None:
             sent[population.name] = observed
-    for population in network.populations:
+    # The clock is ours, so the module cannot say what it sent.
+    for population in sorted(network.populations, key=lambda each: each.name != CLOCK):
         trace = respond(simulator, population, drive_of(network, population.name, sent))
         ours = trace.output.reshape(*frames.shape[:2], -1)
         theirs = sent.setdefault(population.name, ours)

@@ -42,6 +42,16 @@ class _CopyingState(TorchFunctionMode):
         return function(*args, **(kwargs or {}))
 
 
+def copy_of(original: nn.Module) -> nn.Module:
+    """Neurons are copied attribute by attribute: Sinabs' own copy fails on recurrent ones."""
+    neurons = list(filter(cells.is_neuron, original.modules()))
+    memo: dict[int, Any] = {id(each): object.__new__(type(each)) for each in neurons}
+    with _CopyingState():
+        for each in neurons:
+            vars(memo[id(each)]).update(copy.deepcopy(vars(each), memo))
+        return copy.deepcopy(original, memo)
+
+
 @dataclass(frozen=True)
 class Subject:
     """A copy of the module, at rest, in evaluation mode and on the CPU."""
@@ -52,8 +62,7 @@ class Subject:
 
     @classmethod
     def of(cls, original: nn.Module) -> "Subject":
-        with _CopyingState():
-            module = copy.deepcopy(original).cpu().eval()
+        module = copy_of(original).cpu().eval()
         names = {each: name or type(each).__name__ for name, each in module.named_modules()}
         described = {}
         for each in filter(cells.is_neuron, names):
@@ -116,7 +125,7 @@ def by_sample_and_step(tensor: Tensor, cell: Cell, samples: int) -> Tensor:
     if cell.layout == "step":
         arranged = tensor.unsqueeze(1)
     elif cell.layout == "batch_times_time":
-        arranged = tensor.unflatten(0, (samples, -1))
+        arranged = tensor.unflatten(0, cell.built_in_batch or (samples, -1))
     else:
         arranged = tensor.transpose(0, 1) if cell.layout == "time_first" else tensor
     if len(arranged) != samples:
