@@ -7,7 +7,9 @@ __version__ = "0.1.0"
 
 # Names load on first use, so that the command line starts at once.
 _HOMES = {
-    "api": ("export", "from_torch", "load", "quantize"),
+    "api": ("export", "fit", "from_torch", "load"),
+    "compile.quantizer.fidelity": ("Fidelity",),
+    "quantization": ("compare", "quantize"),
     "errors": ("SpikeportError", "SpikeportWarning"),
     "graph": ("Network", "Program"),
     "neuro_sim.data": ("load_data",),
@@ -21,6 +23,7 @@ _HOMES = {
 __all__ = [
     "EnergyReport",
     "Events",
+    "Fidelity",
     "Network",
     "Program",
     "Result",
@@ -28,8 +31,10 @@ __all__ = [
     "SpikeportWarning",
     "Stream",
     "Verification",
+    "compare",
     "energy_report",
     "export",
+    "fit",
     "from_torch",
     "load",
     "load_data",
@@ -39,7 +44,8 @@ __all__ = [
 ]
 
 if TYPE_CHECKING:
-    from spikeport.api import export, from_torch, load, quantize
+    from spikeport.api import export, fit, from_torch, load
+    from spikeport.compile.quantizer.fidelity import Fidelity
     from spikeport.errors import SpikeportError, SpikeportWarning
     from spikeport.graph import Network, Program
     from spikeport.neuro_sim.data import load_data
@@ -49,6 +55,7 @@ if TYPE_CHECKING:
     from spikeport.neuro_sim.simulate import simulate
     from spikeport.neuro_sim.stream import Stream
     from spikeport.neuro_sim.verify import Verification, verify
+    from spikeport.quantization import compare, quantize
 else:
 
     def __getattr__(name: str) -> Any:

@@ -2,26 +2,18 @@
 
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-import numpy as np
-
-from spikeport.compile.ports import port_for
-from spikeport.errors import FileError, ModelError, SpikeportError, check_choice, require_extra
+from spikeport.errors import FileError, SpikeportError, check_choice, require_extra
 from spikeport.files import PathLike
-from spikeport.graph import Graph, Network, Program
-from spikeport.neuro_sim.inputs import Samples, as_array
-from spikeport.neuro_sim.simulate import check_model, check_program, run
+from spikeport.graph import Network, Program
+from spikeport.neuro_sim.events import Events
+from spikeport.neuro_sim.inputs import as_array
+from spikeport.neuro_sim.simulate import Engine, check_model, check_program
 
-
-class Engine:
-    """The simulator, in the form in which the compiler takes it."""
-
-    run = staticmethod(run)
-
-    @staticmethod
-    def frames(model: Graph, inputs: Any) -> np.ndarray:
-        return Samples(model, inputs).checked()
+if TYPE_CHECKING:
+    from spikeport.compile.fit import Fit
+    from spikeport.compile.targets import Target
 
 
 def from_torch(
@@ -35,6 +27,7 @@ def from_torch(
     require_extra("torch", "torch")
     from spikeport.compile.pytorch.read import read_module
 
+    example = example[:2] if isinstance(example, Events) else example
     return read_module(module, as_array(example), Engine, graded, output)
 
 
@@ -55,7 +48,7 @@ def load(
     if suffix not in (".spk", ".net"):
         raise FileError(
             f"{path}: a model file must end in .nir, .net or .spk.\n"
-            "For torch weights, use from_torch, or: spikeport compile FILE.py:FACTORY --weights PATH"
+            "For torch weights, use from_torch or: spikeport compile FILE.py:NAME --weights PATH"
         )
     if dt is not None or reset is not None or graded:
         raise SpikeportError(
@@ -68,24 +61,6 @@ def load(
     from spikeport.graph.spk import read_program
 
     return read_program(path)
-
-
-def quantize(
-    network: Network, calibration: Any = None, weight_bits: int = 8, target: str = "loihi2"
-) -> Program:
-    """Turn a float Network into the chip's integers."""
-    from spikeport.compile.quantizer.quantize import quantize_network
-
-    check_model(network)
-    if not isinstance(network, Network):
-        raise ModelError("This is a Program already; only a float Network can be quantized.")
-    if weight_bits not in range(2, 9):
-        raise SpikeportError(f"Weights take 2 to 8 bits, not {weight_bits!r}.")
-    check_choice("target", target, ("loihi2",))
-    if calibration is not None:
-        network = replace(network, input=port_for(network.input, as_array(calibration)))
-        Samples(network, calibration).checked()
-    return quantize_network(network, weight_bits)
 
 
 def export(model: Network | Program, path: PathLike, to: str = "lava") -> None:
@@ -108,3 +83,16 @@ def export(model: Network | Program, path: PathLike, to: str = "lava") -> None:
         from spikeport.compile.nir.write import write_nir
 
         write_nir(dequantize(model) if isinstance(model, Program) else model, path)
+
+
+def fit(program: Program, target: "Target | PathLike | None" = None) -> "Fit":
+    """Estimate the cores, memory and chips that a program needs, and list the rules it breaks.
+
+    The default target is the built-in one that it was compiled for, or else loihi2.
+    """
+    from spikeport.compile.fit import estimate_fit
+    from spikeport.compile.targets import TARGETS, load_target
+
+    compiled_for = check_program(program, "Fitting a chip").metadata.get("quantization", {})
+    usual = TARGETS.get(compiled_for.get("target"), TARGETS["loihi2"])
+    return estimate_fit(program, load_target(target or usual))

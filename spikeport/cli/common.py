@@ -16,17 +16,27 @@ from spikeport.errors import FileError
 if TYPE_CHECKING:
     from rich.console import Console
 
-    from spikeport.graph import Program
+    from spikeport.graph import Graph, Program
+    from spikeport.neuro_sim.data import Data
 
-ModelFile = Annotated[Path, typer.Argument(metavar="MODEL", help="A .spk or .nir file.")]
-ProgramFile = Annotated[Path, typer.Argument(metavar="PROGRAM", help="A .spk file.")]
+ModelFile = Annotated[Path, typer.Argument(metavar="MODEL", help="A .spk, .nir or .net file.")]
+ProgramFile = Annotated[Path, typer.Argument(metavar="PROGRAM", help="A .spk or .net file.")]
 DataFile = Annotated[
     Path,
-    typer.Argument(metavar="DATA", help=".npy, or .npz with `inputs` and perhaps `labels`."),
+    typer.Argument(
+        metavar="DATA",
+        help=".npy, .npz with `inputs` and perhaps `labels`, N-MNIST files or folders, SHD .h5.",
+    ),
 ]
 Json = Annotated[bool, typer.Option("--json", help="Print the result as JSON; the rest to stderr.")]
 Dt = Annotated[float | None, typer.Option(help="NIR: the time step in seconds.")]
 Reset = Annotated[str | None, typer.Option(help="NIR: zero or subtract, in place of the file's.")]
+Graded = Annotated[bool, typer.Option("--graded", help="NIR, torch: the input is real-valued.")]
+Bin = Annotated[
+    float | None,
+    typer.Option("--bin", help="Events: seconds a step. Default: the model's, or 0.001."),
+]
+Steps = Annotated[int | None, typer.Option(min=1, help="Events: cut or pad to this many steps.")]
 Threads = Annotated[int | None, typer.Option(help="Engine threads. Default: all cores.")]
 
 
@@ -71,6 +81,14 @@ def load_program(path: Path) -> Program:
             f"{path} is a float model. First run: spikeport compile {path} -o MODEL.spk"
         )
     return check_program(load(path), "This command")
+
+
+def read_data(path: Path, model: Graph | None, width: float | None, steps: int | None) -> Data:
+    from spikeport.neuro_sim.data import load_data
+
+    data = load_data(path, model, width, steps)
+    show_notes(data.notes)
+    return data
 
 
 def check_apart(output: Path, *inputs: Path | None) -> None:

@@ -1,25 +1,109 @@
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
-from spikeport.cli.common import Dt, Json, ModelFile, Reset, check_apart, show, show_notes
+from spikeport.cli import torch_model
+from spikeport.cli.common import (
+    Bin,
+    Dt,
+    Graded,
+    Json,
+    Reset,
+    Steps,
+    check_apart,
+    read_data,
+    show,
+    show_notes,
+    working,
+)
+from spikeport.errors import SpikeportError
 
 
 def command(
-    model: ModelFile,
+    model: Annotated[
+        Path, typer.Argument(metavar="MODEL", help="A .nir or .net file, or FILE.py:FACTORY.")
+    ],
     output: Annotated[Path, typer.Option("--output", "-o", help="The .spk file to write.")],
+    calibrate: Annotated[
+        Path | None, typer.Option(metavar="DATA", help="Typical input. It needs no labels.")
+    ] = None,
+    test: Annotated[
+        Path | None, typer.Option(metavar="DATA", help="Other input, to report on.")
+    ] = None,
     weight_bits: Annotated[int, typer.Option(help="2 to 8.")] = 8,
+    max_accuracy_drop: Annotated[
+        float | None, typer.Option(metavar="POINTS", help="Spend this on fewer bits and pruning.")
+    ] = None,
+    target: Annotated[str, typer.Option(help="loihi2, loihi1, netx or a TOML file.")] = "loihi2",
+    force: Annotated[
+        bool, typer.Option("--force", help="Keep a program that is silent or grossly wrong.")
+    ] = False,
+    weights: Annotated[
+        Path | None, typer.Option(help="torch: a state dict, as .pt or .safetensors.")
+    ] = None,
+    input_shape: Annotated[
+        str | None, typer.Option(help="torch: one step's shape, such as 2,34,34.")
+    ] = None,
     dt: Dt = None,
     reset: Reset = None,
+    graded: Graded = False,
+    bin_width: Bin = None,
+    steps: Steps = None,
     as_json: Json = False,
 ) -> None:
     """Quantize a float model to an integer program."""
-    from spikeport.api import load, quantize
-    from spikeport.report.terminal import model_table
+    from rich.text import Text
 
-    check_apart(output, model)
-    program = quantize(load(model, dt, reset), None, weight_bits)
+    import spikeport as sp
+    from spikeport.report.terminal import fidelity_table, model_table
+
+    check_apart(output, model, calibrate, test, weights)
+    graph: Any = None
+    if not torch_model.is_factory(model):
+        if weights or input_shape:
+            raise SpikeportError("--weights and --input-shape are for FILE.py:FACTORY.")
+        graph = sp.load(model, dt, reset, graded=graded)
+    elif dt is not None or reset:
+        raise SpikeportError("--dt and --reset are for NIR files. A torch module has its own.")
+    known = read_data(calibrate, graph, bin_width, steps) if calibrate else None
+    if graph is None:
+        module, example = torch_model.build_module(model, weights)
+        if example is None:
+            example = (
+                known.inputs if known else torch_model.blank_example(module, input_shape, steps)
+            )
+        graph = sp.from_torch(module, example, graded=graded or None)
+
+    if model.suffix.lower() == ".net":
+        if calibrate or test or weight_bits != 8 or max_accuracy_drop is not None:
+            raise SpikeportError(f"{model} holds integers already, and is converted as it is.")
+        graph.save(output)
+        show_notes(graph.notes)
+        show(as_json, {"output": str(output)}, model_table(graph), f"Wrote {output}")
+        return
+
+    held_out = read_data(test, graph, bin_width, steps) if test else None
+    with working("Quantizing") as status:
+        program = sp.quantize(
+            graph,
+            known and known.inputs,
+            weight_bits,
+            target,
+            labels=known and known.labels,
+            max_accuracy_drop=max_accuracy_drop,
+            check=not force,
+            on_layer=lambda name: status.update(Text(f"Quantizing {name}")),
+        )
+    fidelity: Any = sp.Fidelity.of(program)
+    if held_out:
+        fidelity = sp.compare(graph, program, held_out.inputs, held_out.labels)
     program.save(output)
     show_notes(program.notes)
-    show(as_json, {"output": str(output)}, model_table(program), f"Wrote {output}")
+    proved = program.metadata["quantization"]["overflow_proved"]
+    show(
+        as_json,
+        {"output": str(output), "overflow_proved": proved} | fidelity.to_dict(),
+        fidelity_table(fidelity, "test" if held_out else "calibration", proved),
+        f"Wrote {output}",
+    )

@@ -3,7 +3,21 @@ from typing import Annotated
 
 import typer
 
-from spikeport.cli.common import DataFile, Dt, Json, ModelFile, Reset, Threads, check_apart, show
+from spikeport.cli.common import (
+    Bin,
+    DataFile,
+    Dt,
+    Graded,
+    Json,
+    ModelFile,
+    Reset,
+    Steps,
+    Threads,
+    check_apart,
+    read_data,
+    show,
+    show_notes,
+)
 
 
 def command(
@@ -16,6 +30,9 @@ def command(
     threads: Threads = None,
     dt: Dt = None,
     reset: Reset = None,
+    graded: Graded = False,
+    bin_width: Bin = None,
+    steps: Steps = None,
     as_json: Json = False,
 ) -> None:
     """Run a program in integers, or a NIR model in float."""
@@ -23,18 +40,18 @@ def command(
 
     from spikeport.api import load
     from spikeport.files import replacing
-    from spikeport.neuro_sim.data import load_data
     from spikeport.neuro_sim.simulate import simulate
 
     if output:
         check_apart(output, model, data)
-    graph, given = load(model, dt, reset), load_data(data)
+    graph = load(model, dt, reset, graded=graded)
+    show_notes(graph.notes if model.suffix.lower() != ".spk" else ())
+    given = read_data(data, graph, bin_width, steps)
     result = simulate(graph, given.inputs, backend, threads)
     accuracy = None if given.labels is None else result.accuracy(given.labels)
     spikes = {name: counts.spikes for name, counts in result.counts.items()}
-    lines = [
-        f"Ran {result.samples:,} sample(s) of {result.steps:,} steps: {sum(spikes.values()):,} spikes."
-    ]
+    total = sum(spikes.values())
+    lines = [f"Ran {result.samples:,} sample(s) of {result.steps:,} steps: {total:,} spikes."]
     if accuracy is not None:
         lines.append(f"Accuracy: {accuracy:.2%}")
     if output:

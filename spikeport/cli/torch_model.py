@@ -11,6 +11,9 @@ from typing import Any
 from spikeport.errors import FileError, ModelError, require_extra
 from spikeport.files import reading
 
+_NEURON_STATE = ("v_mem", "i_syn", "mem", "syn", "spk")
+_EXAMPLE_STEPS = 25
+
 
 def is_factory(model: Path) -> bool:
     return model.suffix.lower().partition(":")[0] == ".py" or ".py:" in model.name
@@ -40,6 +43,22 @@ def build_module(model: Path, weights: Path | None) -> tuple[Any, Any]:
     return module, example
 
 
+def blank_example(module: Any, shape: str | None, steps: int | None) -> Any:
+    """Zeros of the given shape, or else of the size that a leading Linear takes."""
+    import torch
+
+    weighted = (each for each in module.modules() if torch.is_tensor(getattr(each, "weight", None)))
+    if shape:
+        sizes = shape.lower().replace("x", " ").replace(",", " ").split()
+        if not all(each.isdecimal() for each in sizes):
+            raise ModelError(f"--input-shape takes sizes such as 2,34,34, not {shape!r}.")
+    elif isinstance(first := next(weighted, None), torch.nn.Linear):
+        sizes = [str(first.in_features)]
+    else:
+        raise ModelError("The input's shape is not known. Give --calibrate DATA or --input-shape.")
+    return torch.zeros(2, steps or _EXAMPLE_STEPS, *map(int, sizes))
+
+
 def _load_weights(module: Any, path: Path) -> None:
     import torch
 
@@ -62,12 +81,11 @@ def _load_weights(module: Any, path: Path) -> None:
         inner = (
             each for each in state.values() if isinstance(each, Mapping) and wanted & set(each)
         )
-        state = next(inner, state)
-        # Sinabs saves the state of its neurons, whose shape is that of the last batch.
-        transient = [key for key in state if key.rpartition(".")[2] in ("v_mem", "i_syn")]
+        chosen: Any = next(inner, state)
+        # Neurons may save their state, whose shape is that of the last batch.
+        own = module.state_dict()
+        transient = {k: v for k, v in own.items() if k.rpartition(".")[2] in _NEURON_STATE}
         try:
-            module.load_state_dict(
-                dict(state) | {key: module.state_dict()[key] for key in transient}
-            )
+            module.load_state_dict(dict(chosen) | transient)
         except RuntimeError as error:
             raise ModelError(" ".join(str(error).split())) from None

@@ -2,7 +2,17 @@ from typing import Annotated
 
 import typer
 
-from spikeport.cli.common import DataFile, Json, ProgramFile, load_program, show, working
+from spikeport.cli.common import (
+    Bin,
+    DataFile,
+    Json,
+    ProgramFile,
+    Steps,
+    load_program,
+    read_data,
+    show,
+    working,
+)
 
 
 def command(
@@ -15,13 +25,15 @@ def command(
         str | None,
         typer.Option(metavar="N|all", help="Default: some thousands of steps' worth."),
     ] = None,
+    bin_width: Bin = None,
+    steps: Steps = None,
     as_json: Json = False,
 ) -> None:
     """Compare every spike, current and voltage with Brian2 and Lava. Exit 1 on a mismatch."""
-    from spikeport.neuro_sim.data import load_data
     from spikeport.neuro_sim.verify import verify
 
-    loaded, given = load_program(program), load_data(data)
+    loaded = load_program(program)
+    given = read_data(data, loaded, bin_width, steps)
     with working("Running the engine") as status:
         verification = verify(
             loaded,

@@ -30,8 +30,8 @@ def compose(second: Weights, first: Weights) -> Weights:
         if (gain := channel_gain(second, first.output_shape)) is not None:
             return replace(first, values=first.values * gain[:, None, None, None])
     elif isinstance(second, Convolution):
+        outputs_a_group = len(second.values) // second.groups
         if (gain := channel_gain(first, second.input_shape)) is not None:
-            outputs_a_group = len(second.values) // second.groups
             per_output = gain.reshape(second.groups, -1).repeat(outputs_a_group, axis=0)
             return replace(second, values=second.values * per_output[:, :, None, None])
     return _stored(_matrix(second) @ _matrix(first))

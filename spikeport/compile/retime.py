@@ -20,7 +20,7 @@ class Schedule:
         return gap + projection.delay - 1
 
 
-def retime(graph: Graph) -> Schedule:
+def retime(graph: Graph, max_delay: int = MAX_LAVA_DELAY, chip: str = "Loihi") -> Schedule:
     """The earliest start of each layer: its longest path from the input."""
     schedule = Schedule(dict.fromkeys(graph.nodes, 0))
     pushed_by: dict[str, str] = {}
@@ -33,7 +33,7 @@ def retime(graph: Graph) -> Schedule:
                     pushed_by[projection.target] = projection.source
                     moved = projection.target
         if moved is None:
-            _check_delays(graph, schedule)
+            _check_delays(graph, schedule, max_delay, chip)
             return schedule
     raise ModelError(_describe_loop(str(moved), pushed_by))
 
@@ -51,11 +51,11 @@ def _describe_loop(name: str, pushed_by: dict[str, str]) -> str:
     )
 
 
-def _check_delays(graph: Graph, schedule: Schedule) -> None:
+def _check_delays(graph: Graph, schedule: Schedule, max_delay: int, chip: str) -> None:
     for projection in graph.projections:
-        if (delay := schedule.lava_delay(projection)) > MAX_LAVA_DELAY:
+        if (delay := schedule.lava_delay(projection)) > max_delay:
             raise ModelError(
-                f"{projection.label}: a synaptic delay of {delay} steps exceeds Loihi's limit of "
-                f"{MAX_LAVA_DELAY}.\n"
+                f"{projection.label}: a synaptic delay of {delay} steps exceeds {chip}'s limit of "
+                f"{max_delay}.\n"
                 "Use a longer time step, or split the delay across a relay layer."
             )

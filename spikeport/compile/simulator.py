@@ -1,6 +1,6 @@
 """The importer and the quantizer need to run graphs. They are handed the means, from above."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any, Protocol
 
 import numpy as np
@@ -9,17 +9,20 @@ from spikeport.compile import linear
 from spikeport.graph import Graph, Input, Network, Population, Projection, Sparse
 
 
-class Recorded(Protocol):
-    @property
-    def traces(self) -> Mapping[str, Any]: ...
-
-
 class Simulator(Protocol):
-    def run(self, model: Graph, inputs: Any, *, record: Any, record_state: bool) -> Recorded:
-        """Run on the engine."""
+    def run(
+        self, model: Graph, inputs: Any, *, record: Any = (), record_state: bool = False
+    ) -> Any:
+        """The Result of a run on the engine."""
 
-    def frames(self, model: Graph, inputs: Any) -> np.ndarray:
-        """The checked inputs as the model's port sends them, shaped (samples, steps, inputs)."""
+    def frames(self, model: Graph, inputs: Any, most_steps: int | None = None) -> np.ndarray:
+        """The checked inputs as the model's port sends them, shaped (samples, steps, inputs).
+
+        With `most_steps`, only evenly spread samples that have no more steps than that together.
+        """
+
+    def parts(self, model: Graph, inputs: Any) -> Iterator[Any]:
+        """The inputs, in runs of samples for which every layer can be recorded."""
 
 
 def delayed(activity: np.ndarray, steps: int) -> np.ndarray:

@@ -219,7 +219,7 @@ class Graph(Generic[PopulationT]):
     def _check_names(self) -> None:
         if len(self.populations) > MAX_LAYERS:
             raise ModelError(f"{len(self.populations):,} layers; the limit is {MAX_LAYERS:,}.")
-        names = Counter(node.name for node in (self.input, *self.populations))
+        names = Counter([self.input.name, *(each.name for each in self.populations)])
         name, uses = names.most_common(1)[0]
         if uses > 1:
             raise ModelError(f"Two layers are called {name!r}. Rename one.")

@@ -1,12 +1,9 @@
 """What each operation costs, with the source of the figures."""
 
-import math
-import tomllib
-from dataclasses import dataclass, fields
-from pathlib import Path
+from dataclasses import dataclass
 
-from spikeport.errors import FileError, SpikeportError
-from spikeport.files import PathLike, reading
+from spikeport.files import PathLike
+from spikeport.settings import named_or_read
 
 
 @dataclass(frozen=True)
@@ -44,25 +41,4 @@ TABLES = {
 
 def load_costs(costs: Costs | PathLike) -> Costs:
     """A built-in table by name, or a TOML file with the fields of `Costs`."""
-    if isinstance(costs, Costs):
-        return costs
-    if costs in TABLES:
-        return TABLES[str(costs)]
-    if Path(costs).suffix.lower() != ".toml":
-        raise SpikeportError(
-            f"Unknown cost table {str(costs)!r}. Choose from {', '.join(TABLES)}, or a .toml file."
-        )
-    with reading(costs, "a TOML file") as path:
-        table = {
-            key.lower(): value for key, value in tomllib.loads(path.read_text("utf-8-sig")).items()
-        }
-        prices = [each.name for each in fields(Costs) if each.name.endswith("_pj")]
-        for key, value in table.items():
-            if key not in (*prices, "name", "source"):
-                raise FileError(f"unknown key {key!r}. Use name, source, {', '.join(prices)}.")
-            if key in prices and not (type(value) in (int, float) and 0 <= value < math.inf):
-                raise FileError(f"{key} must be a number of picojoules, not {value!r}.")
-        if "ac_pj" not in table:
-            raise FileError("it must give ac_pj, the price of one accumulate.")
-        name, source = table.pop("name", path.stem), table.pop("source", f"the file {path.name}")
-        return Costs(str(name), str(source), **table)
+    return named_or_read(costs, TABLES, "cost table")

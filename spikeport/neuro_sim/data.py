@@ -98,7 +98,7 @@ def _read_nmnist(path: Path) -> np.ndarray:
         raise FileError(f"{path.name} is cut off, or not made of five-byte events.")
     x, y, high, middle, low = np.frombuffer(contents, np.uint8).reshape(-1, 5).T.astype(np.int32)
     times = (high & 127) << 16 | middle << 8 | low
-    return np.rec.fromarrays([times, x, y, high >> 7], names="t,x,y,p")
+    return np.rec.fromarrays([times, x, y, high >> 7], [(name, np.int32) for name in "txyp"])
 
 
 def _read_nmnist_set(path: Path) -> tuple[list[np.ndarray], np.ndarray | None]:
@@ -152,7 +152,9 @@ def _read_shd(path: Path) -> tuple[list[np.ndarray], np.ndarray | None]:
             "it lacks spikes/times (in seconds) and spikes/units, which SHD files have."
         )
     recordings: list[np.ndarray] = [
-        np.rec.fromarrays([np.round(times.astype(np.float64) * 1e6), units], names="t,x")
+        np.rec.fromarrays(
+            [np.round(times.astype(np.float64) * 1e6), units], [("t", float), ("x", float)]
+        )
         for times, units in zip(spikes["times"], spikes["units"], strict=True)
     ]
     return recordings, tree.get("labels")

@@ -78,7 +78,8 @@ class Events:
                 "y" in names and "y" not in fields and recording["y"].any()
             ):
                 raise DataError(
-                    f"For a shape of {shape}, events need the fields t, {', '.join(fields)}, not {names}."
+                    f"For a shape of {shape}, events need the fields t, {', '.join(fields)}, "
+                    f"not {names}."
                 )
         samples = np.repeat(np.arange(len(listed)), list(map(len, listed)))
         times, *place = (np.concatenate([each[field] for each in listed]) for field in "t" + fields)
@@ -100,7 +101,7 @@ class Events:
     def __len__(self) -> int:
         return self.shape[0]
 
-    def __getitem__(self, samples: slice) -> Events:
+    def __getitem__(self, samples: slice | np.ndarray) -> Events:
         """Some of the samples."""
         chosen = np.arange(len(self))[samples]
         size = math.prod(self.shape[1:])

@@ -1,6 +1,7 @@
 """Check the user's input against a port, and hand it out as frames."""
 
 import math
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ from spikeport.graph import MAX_COUNT, Graph, Input, Program
 from spikeport.neuro_sim.events import Events
 
 MAX_STEPS = 2**31 - 1
+_RECORDED_AT_ONCE = 2**25
 _CONVERTED_AT_ONCE = 2**18  # values; a converted copy of this size stays in the cache
 
 
@@ -82,6 +84,10 @@ def _is_recordings(inputs: Any) -> bool:
     return isinstance(first, np.ndarray) and first.dtype.names is not None
 
 
+def is_events(inputs: Any) -> bool:
+    return isinstance(inputs, Events) or _is_recordings(inputs)
+
+
 class Samples:
     """Inputs shaped (samples, steps, *shape), read by rows so that nothing large is copied."""
 
@@ -127,6 +133,16 @@ class Samples:
     def part(self, begin: int, end: int, every: int = 1) -> Any:
         """Samples `begin` to `end`, as inputs."""
         return self._array[begin:end:every]
+
+    def chosen(self, numbers: np.ndarray) -> Any:
+        return self._array[numbers]
+
+    def parts(self, count: int | None = None) -> Iterator[Any]:
+        """The first `count` samples, in runs for which every layer's activity fits in memory."""
+        count = count or self.count
+        values_a_sample = self.steps * sum(node.size for node in self.graph.nodes.values())
+        at_once = max(1, _RECORDED_AT_ONCE // values_a_sample)
+        return (self.part(first, min(first + at_once, count)) for first in range(0, count, at_once))
 
     def frames(self, begin: int, end: int) -> np.ndarray:
         """Rows `begin` to `end`, shaped (rows, inputs). Row r is step r % steps of its sample."""

@@ -39,7 +39,8 @@ class Counts:
         return self.updates_a_sample * self.acs_by_sample.size
 
     def __repr__(self) -> str:
-        return f"Counts(acs={self.acs}, macs={self.macs}, updates={self.updates}, spikes={self.spikes})"
+        totals = (f"{kind}={getattr(self, kind)}" for kind in ("acs", "macs", "updates", "spikes"))
+        return f"Counts({', '.join(totals)})"
 
 
 class Overflows(NamedTuple):
@@ -82,7 +83,7 @@ class Recording(NamedTuple):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Result:
-    """`output` is shaped (samples, steps, *shape): spikes, or voltages in the float model's units."""
+    """`output` is shaped (samples, steps, *shape): spikes, or voltages in float units."""
 
     model: Graph
     backend: str
@@ -111,16 +112,17 @@ class Result:
 
     def accuracy(self, labels: Any) -> float:
         """The share of samples whose prediction is their label."""
-        wanted = as_array(labels)
-        outputs = self.output[0, 0].size
-        if wanted.shape != (self.samples,) or not np.isin(wanted, np.arange(outputs)).all():
-            raise DataError(
-                f"Labels must be {self.samples:,} output numbers from 0 to {outputs - 1}."
-            )
-        return float(np.mean(self.predictions == wanted))
+        return float(np.mean(self.predictions == checked_labels(self.model, labels, self.samples)))
 
     def __repr__(self) -> str:
         return f"Result(backend={self.backend!r}, output of shape {self.output.shape})"
+
+
+def checked_labels(graph: Graph, labels: Any, samples: int) -> np.ndarray:
+    wanted, outputs = as_array(labels), graph.population(graph.output).size
+    if wanted.shape != (samples,) or not np.isin(wanted, np.arange(outputs)).all():
+        raise DataError(f"Labels must be {samples:,} output numbers from 0 to {outputs - 1}.")
+    return wanted
 
 
 def state_dtype(graph: Graph) -> Any:

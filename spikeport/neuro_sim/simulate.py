@@ -1,7 +1,8 @@
 """Run a Program or a Network on a back end."""
 
+import math
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any, Literal
 
 import numpy as np
@@ -26,7 +27,7 @@ def simulate(
     """Run each sample of `inputs`, shaped (samples, steps, *shape), from rest.
 
     A Program runs in integers on any back end; a Network runs in float on the engine. `record`
-    names the layers to keep in `Result.traces`, and `record_state` adds their currents and voltages.
+    names the layers to keep in `Result.traces`; `record_state` adds their currents and voltages.
     """
     result = run(model, inputs, backend, threads, record=record, record_state=record_state)
     for message in overflow_warnings(result.overflows):
@@ -63,6 +64,24 @@ def run(
         recording = _run_reference(model, samples, traces, backend)
     output = in_model_units(model, traces[model.output].output)
     return Result(model, backend, output, recording.counts, recording.overflows, recorded)
+
+
+class Engine:
+    """The simulator, in the form in which the compiler takes it."""
+
+    run = staticmethod(run)
+
+    @staticmethod
+    def frames(model: Graph, inputs: Any, most_steps: int | None = None) -> np.ndarray:
+        samples = Samples(model, inputs)
+        if most_steps:
+            every = math.ceil(samples.count / max(most_steps // samples.steps, 1))
+            samples = Samples(model, samples.part(0, samples.count, every))
+        return samples.checked()[:, :most_steps]
+
+    @staticmethod
+    def parts(model: Graph, inputs: Any) -> Iterator[Any]:
+        return Samples(model, inputs).parts()
 
 
 def check_model(model: object) -> None:

@@ -13,7 +13,6 @@ from spikeport.neuro_sim.inputs import Samples
 from spikeport.neuro_sim.result import Result
 from spikeport.neuro_sim.simulate import BACKENDS, check_program, overflow_warnings, run
 
-_VALUES_AT_ONCE = 2**26
 # About ten seconds' worth of a small network on each.
 _DEFAULT_STEPS = {"brian2": 16_000, "lava": 3_000}
 _FEWEST_SAMPLES = 3
@@ -104,21 +103,18 @@ def verify(
     given = Samples(program, inputs)
     run(program, inputs)  # bad values are refused wherever they are
 
-    values_a_sample = 3 * given.steps * sum(each.size for each in program.populations)
-    at_once = max(1, _VALUES_AT_ONCE // values_a_sample)
     comparisons = []
     for backend in others:
         on_backend(backend)
         wanted = samples or max(_FEWEST_SAMPLES, _DEFAULT_STEPS[backend] // given.steps)
         count = given.count if wanted == "all" else min(int(wanted), given.count)
-        parts = []
-        for first in range(0, count, at_once):
-            part = given.part(first, min(first + at_once, count))
+        parts: list[Comparison] = []
+        for part in given.parts(count):
             engine, other = (
                 run(program, part, each, record="all", record_state=True)
                 for each in ("engine", backend)
             )
-            parts.append(compare(engine, other, first))
+            parts.append(compare(engine, other, sum(each.samples for each in parts)))
         comparisons.append(_merge(parts))
 
     overall = run(program, given.part(0, min(each.samples for each in comparisons)))

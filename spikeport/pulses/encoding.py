@@ -28,7 +28,7 @@ class LtsEncoder:
         return self.time_channels + int(self.max_width / self.width_unit) + 1
 
     def __call__(self, arrivals: np.ndarray, widths: np.ndarray) -> np.ndarray:
-        """From sorted arrays shaped (trains, pulses) to spikes shaped (trains, pulses, channels)."""
+        """From sorted (trains, pulses) arrays to spikes shaped (trains, pulses, channels)."""
         if arrivals.ndim != 2 or arrivals.shape != widths.shape:
             raise DataError("Arrival times and widths must both be shaped (trains, pulses).")
         if not (np.all(np.diff(arrivals) >= 0) and np.isfinite(arrivals + widths).all()):

@@ -4,7 +4,8 @@ from spikeport.errors import require_extra
 
 require_extra("torch", "torch")
 
+from spikeport.train.aware import QuantizationAware  # noqa: E402
 from spikeport.train.neurons import LI, LIF  # noqa: E402
 from spikeport.train.surrogates import FastSigmoid, Rectangle  # noqa: E402
 
-__all__ = ["LI", "LIF", "FastSigmoid", "Rectangle"]
+__all__ = ["LI", "LIF", "FastSigmoid", "QuantizationAware", "Rectangle"]

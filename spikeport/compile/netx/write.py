@@ -13,7 +13,7 @@ from spikeport.compile.simulator import Simulator
 from spikeport.errors import ModelError
 from spikeport.files import PathLike
 from spikeport.graph import Convolution, IntegerPopulation, Program, Projection
-from spikeport.graph.program import DECAY_UNITY, MAX_BIAS_MANTISSA, STATE_SHIFT
+from spikeport.graph.program import DECAY_UNITY, MAX_BIAS_MANTISSA, STATE_SHIFT, has_both_signs
 
 _USE_LAVA = "\nThe Lava export (--to lava) holds any program."
 _USE_TARGET = "\nCompile with --target netx, or use the Lava export (--to lava)."
@@ -60,7 +60,7 @@ def _neurons(population: IntegerPopulation) -> dict[str, Any]:
         )
         if rest.any() or np.abs(mantissa).max() > MAX_BIAS_MANTISSA:
             raise ModelError(
-                f"netx fixes the bias exponent at 6, which cannot hold these biases.{_USE_LAVA}"
+                f"netx fixes the bias exponent at 6, which cannot hold these biases.{_USE_TARGET}"
             )
         layer["bias"] = mantissa
     return layer
@@ -128,7 +128,8 @@ def _unshifted(values: np.ndarray, projection: Projection) -> np.ndarray:
 
 
 def _checked(weights: np.ndarray) -> np.ndarray:
-    if np.any(weights % 1) or not -256 <= weights.min() <= weights.max() <= 254:
+    least, most = (-256, 254) if has_both_signs(weights) else (-256, 255)
+    if np.any(weights % 1) or not least <= weights.min() <= weights.max() <= most:
         raise ModelError(f"netx has no weight exponent: weights must be -256 to 254.{_USE_TARGET}")
     return weights.astype(np.float32)
 
@@ -146,5 +147,5 @@ def _check_first_state(program: Program, simulator: Simulator) -> None:
         ):
             raise ModelError(
                 f"{ours.name}: netx lets biases act before the first input arrives, and cannot set "
-                f"a first state, so the spikes would differ.{_USE_LAVA}"
+                f"a first state, so the spikes would differ.{_USE_TARGET}"
             )

@@ -96,6 +96,6 @@ def _leak(time_constant: np.ndarray, dt: float) -> np.ndarray:
     if not shortest >= dt * (1 - _ROUNDING) or math.isinf(time_constant.max()):
         worst = time_constant.max() if shortest >= dt else shortest
         raise ModelError(
-            f"a time constant of {worst:g} s is not finite, or is shorter than the step of {dt:g} s."
+            f"a time constant of {worst:g} s is infinite, or shorter than the step of {dt:g} s."
         )
     return np.minimum(dt / time_constant, 1)

@@ -102,6 +102,13 @@ def _convolution(
     if groups > 1:  # the nir package takes the number of input channels from the kernel
         kernel, groups = linear.regrouped(weights, 1)[0].astype(np.float32), 1
     geometry = {field: getattr(weights, field) for field in ("stride", "padding", "dilation")}
+    if not flat:
+        # The nir package takes a kernel's height for its width too. Zeros make that true.
+        margins, odd = np.divmod(max(kernel.shape[2:]) - np.array(kernel.shape[2:]), 2)
+        if odd.any():
+            raise ModelError("the nir package cannot open a kernel with one odd and one even side.")
+        kernel = np.pad(kernel, [(0, 0), (0, 0), *zip(margins, margins, strict=True)])
+        geometry["padding"] = weights.padding + margins * weights.dilation
     geometry["input_shape"] = weights.input_shape[1:]
     return {
         "type": "Conv1d" if flat else "Conv2d",

@@ -18,11 +18,61 @@ from spikeport.compile.pytorch.tape import Node, Operand, Rows, Tape
 from spikeport.errors import ModelError
 from spikeport.graph import Convolution
 
-_MOVES = ["getitem", "view", "view_as", "reshape", "reshape_as", "flatten", "unflatten", "squeeze", "unsqueeze", "permute", "transpose", "t", "T", "mT", "movedim", "moveaxis", "swapaxes", "swapdims", "select", "narrow", "unbind", "split", "chunk", "stack", "cat", "concat", "concatenate", "expand", "expand_as", "repeat", "repeat_interleave", "tile", "flip", "roll", "index_select", "pad", "contiguous", "clone", "detach", "data", "pixel_shuffle", "pixel_unshuffle"]
+_MOVES = [
+    "getitem",
+    "view",
+    "view_as",
+    "reshape",
+    "reshape_as",
+    "flatten",
+    "unflatten",
+    "squeeze",
+    "unsqueeze",
+    "permute",
+    "transpose",
+    "t",
+    "T",
+    "mT",
+    "movedim",
+    "moveaxis",
+    "swapaxes",
+    "swapdims",
+    "select",
+    "narrow",
+    "unbind",
+    "split",
+    "chunk",
+    "stack",
+    "cat",
+    "concat",
+    "concatenate",
+    "expand",
+    "expand_as",
+    "repeat",
+    "repeat_interleave",
+    "tile",
+    "flip",
+    "roll",
+    "index_select",
+    "pad",
+    "contiguous",
+    "clone",
+    "detach",
+    "data",
+    "pixel_shuffle",
+    "pixel_unshuffle",
+]
 _CASTS = ["to", "cpu", "float", "double", "long", "int", "type", "type_as", "requires_grad"]
-_IGNORE_VALUES = (
-    ["zeros_like", "ones_like", "empty_like", "full_like", "new_zeros", "new_ones", "new_empty", "new_full"]
-)
+_IGNORE_VALUES = [
+    "zeros_like",
+    "ones_like",
+    "empty_like",
+    "full_like",
+    "new_zeros",
+    "new_ones",
+    "new_empty",
+    "new_full",
+]
 _FINISHING = ("softmax", "log_softmax", "argmax", "max", "amax")
 _IN_PLACE = {"iadd": "add", "isub": "sub", "imul": "mul", "idiv": "div", "itruediv": "div"}
 _SYNONYMS = _IN_PLACE | {"radd": "add", "rmul": "mul", "truediv": "div", "true_divide": "div"}

@@ -17,6 +17,7 @@ from spikeport.errors import DataError, ModelError
 from spikeport.graph import Input, Network
 
 _FEWEST_STEPS = 3  # with fewer, recurrence cannot be told from a sum over time
+_LARGEST_BATCH = 256
 _PROBE_DENSITY = 0.3
 
 
@@ -42,7 +43,7 @@ def read_module(
     for name, values in module.state_dict().items():
         if torch.is_tensor(values) and values.isnan().any():
             raise ModelError(f"{name} holds NaN. Training may have diverged.")
-    Subject.of(module)  # unsupported neurons are refused here, whatever the example
+    subject = Subject.of(module)  # unsupported neurons are refused here, whatever the example
     name = "input" + "_" * hasattr(module, "input")
     port = port_for(Input(name, example.shape[2:] or (1,)), example, graded)
     if example.shape[1] < _FEWEST_STEPS:
@@ -50,7 +51,9 @@ def read_module(
 
     failures = {}
     # Two samples show which axis is the batch. Some modules have their batch size built in.
-    batches = [example[np.arange(2) % len(example)], *([example] if len(example) != 2 else [])]
+    built_in = [each.built_in_batch[0] for each in subject.cells.values() if each.built_in_batch]
+    sizes = [size for size in built_in[:1] if size > 0] or [2, min(len(example), _LARGEST_BATCH)]
+    batches = (example[np.arange(size) % len(example)] for size in dict.fromkeys(sizes))
     with torch.no_grad(), torch.random.fork_rng(devices=[]):
         for batch in batches:
             for convention, description in CONVENTIONS.items():

@@ -205,7 +205,8 @@ class Tracer:
         """Of the tensors returned, the one computed last; before any softmax or sum over time."""
         candidates = []
         for result in (each for each in results if each.ndim and each.numel()):
-            operand, skipped = self.tape.whole(result), []
+            operand = self.tape.whole(result)
+            skipped: list[str] = []
             while operand.nodes and (last := operand.nodes[-1]).finishing:
                 operand = last.operands[0]
                 skipped.insert(0, last.finishing)

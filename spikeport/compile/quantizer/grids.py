@@ -6,29 +6,78 @@ are powers of two apart.
 
 import math
 from dataclasses import dataclass, replace
+from typing import Literal
 
 import numpy as np
 
 from spikeport.graph.program import has_both_signs
 
+# "signs" parts the weights where a few huge ones of one sign would swallow the other's range.
+Layout = Literal["single", "signs", "tiers"]
+
 _SAMPLE = 4096
+_LOPSIDED = 2.5  # one sign reaches this many times as far as the other
+_TIERS = 3
+_MOST_OCTAVES = 5  # between a layer's grids; with tiers, all that positive exponents span
 
 
 @dataclass(frozen=True)
 class Grid:
-    """The multiples `least` to `most` of `step`. `exact`: the weights lie on it already."""
+    """The multiples `least` to `most` of `step`. `exact`: the weights lie on it already.
+
+    It takes the weights whose size in steps is within `band`, and leaves the rest to other grids.
+    """
 
     step: float
     least: int
     most: int
     exact: bool = False
+    used: bool = True
+    band: tuple[float, float] | None = None
+
+    def times(self, factor: float) -> "Grid":
+        return replace(self, step=self.step * factor, exact=self.exact and factor == 1)
 
     def nearest(self, weights: np.ndarray) -> np.ndarray:
-        return np.clip(np.rint(weights / self.step), self.least, self.most)
+        steps = weights / self.step
+        if self.band:
+            steps = steps * ((self.band[0] <= np.abs(steps)) & (np.abs(steps) < self.band[1]))
+        return np.minimum(np.maximum(np.rint(steps), self.least), self.most)
 
 
-def grid_for(weights: np.ndarray, bits: int) -> Grid:
-    """The finest grid that clips nothing, or one that holds the weights exactly."""
+def on_grids(weights: np.ndarray, grids: list[Grid]) -> np.ndarray:
+    first, *others = (grid.nearest(weights) * grid.step for grid in grids)
+    return sum(others, first)
+
+
+def grids_for(weights: np.ndarray, bits: int, clip: float, layout: Layout) -> list[Grid]:
+    """One grid, or one for each sign. Each synapse lies on just one of them."""
+    whole = _grid_for(weights, bits, clip)
+    if whole.exact or layout == "single" or not has_both_signs(weights):
+        return [whole]
+    shorter, longer = sorted([weights.max(), -weights.min()])
+    if layout != "tiers" and longer < _LOPSIDED * shorter:
+        return [whole]
+    return [_grid_for(keep(weights, 0), bits, clip) for keep in (np.maximum, np.minimum)]
+
+
+def in_tiers(grid: Grid) -> list[Grid]:
+    """Smaller weights go to finer grids, each an exponent lower."""
+    if grid.exact:
+        return [grid]
+    edge = max(grid.most, -grid.least) + 0.5
+    return [
+        replace(
+            grid,
+            step=grid.step / 2**tier,
+            band=(edge / 2 * (tier < _TIERS - 1), edge if tier else math.inf),
+        )
+        for tier in range(_TIERS)
+    ]
+
+
+def _grid_for(weights: np.ndarray, bits: int, clip: float) -> Grid:
+    """The finest grid over the share `clip` of the range, or one that holds the weights exactly."""
     low, high = float(weights.min(initial=0)), float(weights.max(initial=0))
     if has_both_signs(weights):
         least, most = -(2 ** (bits - 1)), 2 ** (bits - 1) - 1
@@ -36,15 +85,15 @@ def grid_for(weights: np.ndarray, bits: int) -> Grid:
         least, most = (1 - 2**bits, 0) if low < 0 else (0, 2**bits - 1)
     step = max(low / (least or -1), high / (most or 1))
     if step == 0:
-        return Grid(0.0, least, most, exact=True)
+        return Grid(0.0, least, most, exact=True, used=False)
     spacing = _spacing(weights)
     if spacing and spacing >= step * (1 - 1e-6):
         return Grid(spacing / 2 ** math.floor(math.log2(spacing / step) + 1e-5), least, most, True)
-    return Grid(step, least, most)
+    return Grid(step * clip, least, most)
 
 
 def _spacing(weights: np.ndarray) -> float | None:
-    """The step of weights that were set by hand or trained on a grid. Keeping it keeps their ties."""
+    """The step of weights that were set by hand or trained on a grid. It keeps their ties."""
     if np.unique(weights.ravel()[:_SAMPLE]).size > 256:
         return None
     sizes = np.unique(np.abs(np.append(np.unique(weights), 0))).astype(np.float64)
@@ -53,20 +102,24 @@ def _spacing(weights: np.ndarray) -> float | None:
     return spacing if np.allclose(sizes, multiples * spacing, rtol=1e-6, atol=0) else None
 
 
-def align(grids: list[Grid], importance: list[float]) -> list[Grid]:
-    """Coarsen the grids as little as possible, until their steps are powers of two apart."""
+def align(grids: list[list[Grid]], weights: list[np.ndarray]) -> list[list[Grid]]:
+    """Coarsen each projection's grids as little as possible, to steps powers of two apart."""
+    steps = [grid.step for each in grids for grid in each if grid.used] or [1.0]
+    finest = max(steps) / 2**_MOST_OCTAVES
+    counts = [
+        np.count_nonzero(values > 0 if not grid.least else values < 0 if not grid.most else values)
+        for each, values in zip(grids, weights, strict=True)
+        for grid in each
+    ]
 
-    def on(anchor: float) -> list[Grid]:
-        aligned = []
-        for grid in grids:
-            octaves = math.log2((grid.step or anchor) / anchor)
-            step = anchor * 2.0 ** math.ceil(octaves - 1e-5)
-            still_exact = grid.exact and abs(octaves - round(octaves)) < 1e-5
-            aligned.append(replace(grid, step=step, exact=still_exact))
-        return aligned
+    def on(anchor: float, grid: Grid) -> Grid:
+        octaves = math.log2(max(grid.step or anchor, finest * (not grid.exact)) / anchor)
+        still_exact = grid.exact and abs(octaves - round(octaves)) < 1e-5
+        return replace(grid, step=anchor * 2.0 ** math.ceil(octaves - 1e-5), exact=still_exact)
 
-    def noise(aligned: list[Grid]) -> float:
-        pairs = zip(aligned, importance, strict=True)
-        return sum(weight * grid.step**2 for grid, weight in pairs if not grid.exact)
+    def noise(anchor: float) -> float:
+        aligned = zip((on(anchor, grid) for each in grids for grid in each), counts, strict=True)
+        return sum(count * grid.step**2 for grid, count in aligned if not grid.exact)
 
-    return min((on(anchor) for anchor in [g.step for g in grids if g.step] or [1.0]), key=noise)
+    best = min(steps, key=noise)
+    return [[on(best, grid) for grid in each] for each in grids]

@@ -1,44 +1,151 @@
-"""Quantize each layer in turn."""
+"""Quantize each layer in turn, on what the quantized layers before it send."""
 
+import math
+from collections.abc import Callable, Iterable
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
-from spikeport.compile.quantizer.grids import align, grid_for
-from spikeport.compile.quantizer.layer import Rounded, Sender, assemble, assumed_sender, bound_peaks
+from spikeport.compile.netx.timing import aligned
+from spikeport.compile.quantizer.calibration import Calibration
+from spikeport.compile.quantizer.layer import (
+    MESSAGE_PEAK,
+    IntegerLayer,
+    Sender,
+    assumed_sender,
+    cannot_overflow,
+)
 from spikeport.compile.quantizer.registers import shift_voltage
+from spikeport.compile.quantizer.search import LayerSearch
 from spikeport.compile.retime import retime
+from spikeport.compile.simulator import Simulator
+from spikeport.compile.targets import Target, broken_rules
+from spikeport.errors import ModelError
 from spikeport.graph import Network, Program
 
+_MOST_RESCALES = 12
+_NETX_START = "As in netx, biases act during the steps that the first input takes to arrive."
 
-def quantize_network(network: Network, weight_bits: int) -> Program:
-    retime(network)
-    port = network.input
-    senders = {each.name: assumed_sender(each) for each in network.populations}
-    senders[port.name] = Sender(port.scale, 255 if port.graded else 1, port.graded)
-    read = {projection.source for projection in network.projections}
-    layers = []
-    for population in map(shift_voltage, network.populations):
-        incoming = network.incoming(population.name)
-        values = [each.weights.values / senders[each.source].scale for each in incoming]
-        grids = align(
-            [grid_for(each, weight_bits) for each in values], [np.count_nonzero(v) for v in values]
+
+class Quantizer:
+    """`on_layer` gets each layer's name as its turn comes."""
+
+    def __init__(
+        self,
+        network: Network,
+        target: Target,
+        simulator: Simulator,
+        inputs: Any = None,
+        on_layer: Callable[[str], None] = lambda name: None,
+    ) -> None:
+        retime(network)
+        self.network, self.target, self.simulator = network, target, simulator
+        self.inputs, self.on_layer = inputs, on_layer
+        self.calibration = None if inputs is None else Calibration(network, inputs, simulator)
+        self.searches: dict[str, LayerSearch] = {}
+
+    def layers(self, bits: int, keep_searches: bool = False) -> dict[str, IntegerLayer]:
+        """Layers in which nothing overflows: provably, or on all of the calibration data."""
+        margins = {each.name: 1.0 for each in self.network.populations}
+        for _ in range(_MOST_RESCALES):
+            layers = self._in_turn(bits, margins, keep_searches)
+            overflowing = self.overflowing(layers)
+            if not overflowing:
+                return layers
+            margins |= {name: 2 * margins[name] for name in overflowing}
+        raise ModelError(
+            f"{overflowing[0]}: its input overflows the chip's registers at every scale.\n"
+            "Let its current decay, or make its input smaller."
         )
-        parts = [
-            Rounded(
-                replace(each, weights=replace(each.weights, values=grid.nearest(weights))), grid
-            )
-            for each, weights, grid in zip(incoming, values, grids, strict=True)
+
+    def overflowing(self, layers: dict[str, IntegerLayer]) -> list[str]:
+        if self.inputs is None:
+            return [
+                name for name, layer in layers.items() if not cannot_overflow(layer, self.senders)
+            ]
+        found = self.simulator.run(self.program(layers.values()), self.inputs).overflows
+        # A spiking neuron that saturates far from its threshold loses little. A readout does.
+        return [
+            name
+            for name, each in found.items()
+            if each.wide_sums or each.wraps or (each.saturations and layers[name].population.graded)
         ]
-        layer = assemble(
-            population, parts, bound_peaks(population, parts, senders), population.name in read
-        )
-        senders[population.name] = layer.sender
-        layers.append(layer)
+
+    def is_proved(self, layer: IntegerLayer) -> bool:
+        """For input within its assumed peak. What bursts and voltages reach is only estimated."""
+        sources = {each.source for each in layer.projections} - {self.network.input.name}
+        known = all(self.network.population(name).binary for name in sources)
+        return known and cannot_overflow(layer, self.senders)
+
+    def program(self, layers: Iterable[IntegerLayer]) -> Program:
+        program = join_layers(self.network, layers)
+        if problems := broken_rules(program, self.target):
+            raise ModelError(problems[0])
+        if self.target.weight_exponents or not any(p.bias.any() for p in program.populations):
+            return program
+        if (started := aligned(program, False, self.simulator)) is None:
+            raise ModelError(
+                "Biases cause spikes before any input arrives, and netx cannot hold those back.\n"
+                "Compile for loihi2, and export to Lava."
+            )
+        return replace(started, notes=(*program.notes, _NETX_START))
+
+    def _in_turn(self, bits: int, margins: dict[str, float], keep: bool) -> dict[str, IntegerLayer]:
+        network, calibration, port = self.network, self.calibration, self.network.input
+        self.senders = {each.name: assumed_sender(each) for each in network.populations}
+        self.senders[port.name] = Sender(port.scale, 255 if port.graded else 1, port.graded)
+        if calibration:
+            calibration.in_integers = {port.name: calibration.in_integers[port.name]}
+            for name, sent in calibration.in_float.items():
+                if not network.node(name).graded:
+                    self.senders[name] = Sender(1.0, max(float(np.max(sent)), 1), False)
+        promised = {name: self._promise_scale(name) for name in _voltages_in_loops(network)}
+        layers = {}
+        for population in map(shift_voltage, network.populations):
+            name = population.name
+            self.on_layer(name)
+            search = LayerSearch(
+                network,
+                population,
+                self.senders,
+                self.target,
+                calibration,
+                margins[name],
+                promised.get(name),
+            )
+            layers[name] = layer = search.solve(bits)
+            self.senders[name] = replace(self.senders[name], scale=layer.population.message_scale)
+            if calibration and search.is_read:
+                calibration.in_integers[name] = calibration.respond(layer, search.scales)
+            if keep:
+                self.searches[name] = search
+        return layers
+
+    def _promise_scale(self, name: str) -> float:
+        if self.calibration is None:
+            raise ModelError(
+                f"{name}: its voltage goes round a loop, so no bound on it is known.\n"
+                "Compile with calibration data."
+            )
+        peak = float(np.abs(self.calibration.in_float[name]).max()) or 1.0
+        scale = 2.0 ** math.floor(math.log2(MESSAGE_PEAK / peak))
+        self.senders[name] = replace(self.senders[name], scale=scale)
+        return scale
+
+
+def _voltages_in_loops(network: Network) -> list[str]:
+    place = {name: index for index, name in enumerate(network.nodes)}
+    backward = (each for each in network.projections if place[each.source] >= place[each.target])
+    return [each.source for each in backward if network.node(each.source).graded]
+
+
+def join_layers(network: Network, layers: Iterable[IntegerLayer]) -> Program:
+    listed = list(layers)
     return Program(
-        port,
-        tuple(layer.population for layer in layers),
-        tuple(projection for layer in layers for projection in layer.projections),
+        network.input,
+        tuple(layer.population for layer in listed),
+        tuple(projection for layer in listed for projection in layer.projections),
         network.output,
         network.dt,
         network.notes,

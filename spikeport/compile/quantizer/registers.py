@@ -58,18 +58,19 @@ def settled_current(population: Population) -> np.ndarray:
     leak = 1 - population.current_keep
     if np.any((leak == 0) & (population.current_bias != 0)):
         raise ModelError(
-            f"{population.name}: a bias feeds a current that never decays, so it grows without end.\n"
+            f"{population.name}: a bias feeds a current that never decays, so it grows forever.\n"
             "Remove the bias, or let the current decay."
         )
     return np.asarray(population.current_bias / np.where(leak == 0, 1, leak))
 
 
-def largest_gain(population: Population) -> float:
+def largest_gain(population: Population, exponents: bool = True) -> float:
     """The gain up to which every parameter fits its register."""
     settled = settled_current(population)
     floor = np.where(np.isfinite(population.floor), population.floor, 0)
+    most_bias = MAX_BIAS_MANTISSA << (MAX_BIAS_EXPONENT if exponents else STATE_SHIFT)
     needs = [
-        (population.voltage_bias + settled, (MAX_BIAS_MANTISSA << MAX_BIAS_EXPONENT) / FINER),
+        (population.voltage_bias + settled, most_bias / FINER),
         (settled, STATE_LIMIT / FINER / 2),
         (population.initial_voltage, STATE_LIMIT / FINER),
         (floor, STATE_LIMIT / FINER),
@@ -85,12 +86,18 @@ def largest_gain(population: Population) -> float:
     )
 
 
-def integer_population(population: Population, gain: float, exact: bool) -> IntegerPopulation:
-    """`exact` says that no weight was rounded, so a voltage equal to the threshold stays so."""
+def integer_population(
+    population: Population, gain: float, exact: bool, exponents: bool = True
+) -> IntegerPopulation:
+    """`exact` says that no weight was rounded, so a voltage equal to the threshold stays so.
+
+    Without `exponents`, that of the bias is fixed at 6.
+    """
     scale = gain * FINER
     settled = settled_current(population)
     bias = (population.voltage_bias + settled) * scale
-    exponent = np.ceil(np.log2(np.maximum(np.abs(bias) / MAX_BIAS_MANTISSA, 1)) - 1e-9)
+    exponent = np.ceil(np.log2(np.maximum(np.abs(bias) / MAX_BIAS_MANTISSA, 1)) - 1e-5)
+    exponent = exponent if exponents else np.full_like(exponent, STATE_SHIFT)
     decay = current_decay(population)
     integers = IntegerPopulation(
         population.name,
@@ -116,7 +123,7 @@ def integer_population(population: Population, gain: float, exact: bool) -> Inte
     level = np.rint(population.reset_level * scale) * (firing.reset != "none")
     if firing.reset == "subtract" and not exact:
         level = np.where(population.reset_level == population.threshold, rounded * FINER, level)
-    if firing == Firing(inclusive=True) and rounded.min() >= 64:
+    if firing == Firing(inclusive=True) and rounded.min() >= 16:
         # The stock neuron compares strictly. One unit lower is the same on whole inputs.
         firing, rounded = Firing(), rounded - exact
     if firing.max_spikes > 1:

@@ -133,7 +133,7 @@ def copy_events(frames: Frames, index: int, size: int, events: Events, row: int)
 
 @inline
 def make_room(events: Events, rows: int) -> int:
-    """The first of `rows` free rows. If need be, those that delays still reach move to the front."""
+    """The first of `rows` free rows. If need be, those that delays reach move to the front."""
     starts, plain, neurons, values, _ = events
     used = events.rows[USED_ROWS]
     if used + rows < starts.shape[1]:

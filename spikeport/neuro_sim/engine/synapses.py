@@ -50,12 +50,12 @@ class _Route(NamedTuple):
     shift_up: int
 
 
-def _sum_byte_rows(tile: Any, like: Any, fan_out: Any, neurons: Any, count: int) -> tuple[Any, int]:
+def _sum_byte_rows(tile: Any, like: Any, fan_out: Any, neurons: Any, count: int) -> tuple[Any, Any]:
     """Sum up to 256 rows, two weights at a time.
 
     Each int16 holds a weight of the row's first half plus 128 in its low byte, and one of the
     second half in its high byte. Summing the high bytes and the whole words gives both, in three
-    operations where widening each byte would take four. A narrow row is plain bytes: it widens in one.
+    operations where widening each byte takes four. A narrow row is plain bytes, widened in one.
     """
     width = lanes_of(like)
     words = highs = filled(as_pairs(load_like(tile, 0, like)), 0)
