@@ -98,21 +98,21 @@ def spikingjelly(workload: Workload) -> Job:
             neurons = neuron.LIFNode(**settings, step_mode="m")
         else:
             inner = neuron.LIFNode(**settings)
-            neurons = layer.MultiStepContainer(_JellyFeedback(inner, recurrent))
+            neurons = layer.MultiStepContainer(JellyFeedback(inner, recurrent))
         modules += [layer.SeqToANNContainer(synapses), neurons]
     model, inputs = nn.Sequential(*modules).eval(), _time_first(workload)
 
     def run() -> Tensor:
         functional.reset_net(model)
         for each in model.modules():
-            if isinstance(each, _JellyFeedback):
+            if isinstance(each, JellyFeedback):
                 each.spikes = None
         return model(inputs)
 
     return run
 
 
-class _JellyFeedback(nn.Module):
+class JellyFeedback(nn.Module):
     """SpikingJelly's own recurrent container would add a second matrix for the input."""
 
     def __init__(self, neurons: nn.Module, recurrent: nn.Module) -> None:

@@ -35,3 +35,17 @@ def machine() -> str:
 def markdown_table(headings: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
     lines = [headings, ["---"] * len(headings), *rows]
     return "\n".join(f"| {' | '.join(line)} |" for line in lines)
+
+
+def duration(taken: float) -> str:
+    size, unit = next(((s, u) for s, u in ((1, "s"), (1e-3, "ms")) if taken >= s), (1e-6, "µs"))
+    return f"{taken / size:.3g} {unit}"
+
+
+def write_section(page: str, name: str, text: str) -> Path:
+    """Replace what stands between a docs page's two comments of that name."""
+    path = Path(__file__).parents[1] / "docs" / page
+    mark = f"<!-- {name} -->"
+    before, _, after = path.read_text().split(mark)
+    path.write_text(f"{before}{mark}\n{text}\n{mark}{after}")
+    return path

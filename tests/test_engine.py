@@ -1,20 +1,24 @@
 import os
+import signal
 import subprocess
 import sys
+import threading
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 import numpy as np
 import pytest
 import torch
-from hypothesis import given
+from hypothesis import assume, given
 from hypothesis import strategies as st
 
 import spikeport as sp
+from benchmarks.workloads import sparse_program
 from hw_tests.random_programs import random_case
 from hw_tests.test_conformance import two_layers
+from spikeport.compile.dequantize import dequantize
 from spikeport.graph import Dense, Input, IntegerPopulation, Program, Projection
-from spikeport.neuro_sim.engine import machine
+from spikeport.neuro_sim.engine import batch, machine
 from tests.reference import count_operations, matrix_of
 
 pytestmark = pytest.mark.filterwarnings("ignore::spikeport.SpikeportWarning")
@@ -84,6 +88,43 @@ def test_threads_and_pass_length_change_nothing(seed, threads):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(machine, "_NEURON_STEPS_A_PASS", seed % 2000)
         assert everything(replace(program), inputs, threads=threads) == expected
+
+
+@given(seeds, st.integers(2, 3), st.booleans())
+def test_threads_within_one_network_change_nothing(seed, threads, in_float):
+    program, inputs = random_case(seed, samples=1, steps=12, sizes=(7, 130, 300, 450))
+    model = dequantize(program) if in_float else program
+    expected = everything(model, inputs, threads=1)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(batch, "_NEURONS_WORTH_A_MEMBER", 1)
+        assert repr(everything(model, inputs, threads=threads)) == repr(expected)
+
+
+@given(seeds, st.integers(1, 3))
+def test_output_as_events_is_the_same_output(seed, threads):
+    program, inputs = random_case(seed)
+    assume(not program.populations[-1].graded)
+    dense, listed = (
+        sp.simulate(program, inputs, threads=threads, as_events=x) for x in (False, True)
+    )
+    assert np.array_equal(listed.output, dense.output) and np.array_equal(
+        listed.scores, dense.scores
+    )
+
+
+@pytest.mark.parametrize(("samples", "threads"), [(1, 1), (2, 2), (1, 2)])
+def test_ctrl_c_stops_a_long_run_and_leaves_the_program_usable(samples, threads):
+    program = sparse_program(20_000, 20)
+    endless = sp.Events.from_indices((samples, 10**8, 100), [0], [0], [0])
+    short = np.ones((samples, 5, 100), bool)
+    expected, running = everything(program, short, threads=threads), threading.active_count()
+    timer = threading.Timer(0.2, signal.raise_signal, [signal.SIGINT])
+    timer.start()
+    with pytest.raises(KeyboardInterrupt):
+        sp.simulate(program, endless, threads=threads, as_events=True)
+    timer.join()
+    assert threading.active_count() == running
+    assert everything(program, short, threads=threads) == expected
 
 
 @given(seeds)

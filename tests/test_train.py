@@ -1,3 +1,5 @@
+import copy
+
 import numpy as np
 import pytest
 import snntorch as snn
@@ -6,7 +8,7 @@ from snntorch import surrogate
 from torch import nn
 
 import spikeport as sp
-from spikeport.train import LI, LIF, FastSigmoid, Rectangle
+from spikeport.train import LI, LIF, FastSigmoid, Rectangle, SpikeLinear
 from spikeport.train.pulse_models import rate_loss
 
 
@@ -47,3 +49,26 @@ def test_our_layers_import_as_they_are(current_keep, recurrent, reset):
     np.testing.assert_allclose(result.output, module(fresh).detach(), atol=1e-4)
     assert result.counts["1"].spikes > 100
     assert sp.quantize(network).population("1").stock == (reset == "zero")
+
+
+@pytest.mark.parametrize("current_keep", [0, 0.6])
+@pytest.mark.parametrize("recurrent", [None, 70])
+@pytest.mark.parametrize("reset", ["zero", "subtract"])
+@pytest.mark.parametrize("detach", [True, False])
+@pytest.mark.parametrize("density", [0.05, 0.5])
+def test_the_fused_paths_equal_plain_torch(current_keep, recurrent, reset, detach, density):
+    torch.manual_seed(0)
+    neurons = LIF(
+        0.8, 0.3, current_keep=current_keep, recurrent=recurrent, reset=reset, detach_reset=detach
+    )
+    fast = nn.Sequential(SpikeLinear(150, 70), neurons, SpikeLinear(70, 9))
+    plain = copy.deepcopy(fast).double()  # the fused paths are for float32 alone
+    inputs = (torch.rand(3, 15, 150) < density).to(torch.uint8) * 2
+    outputs = [each(inputs) for each in (fast, plain)]
+    torch.testing.assert_close(outputs[0], outputs[1].float())
+    for output in outputs:
+        output.square().sum().backward()
+    for ours, theirs in zip(fast.parameters(), plain.parameters(), strict=True):
+        assert (ours.grad - theirs.grad).norm() < 1e-4 * theirs.grad.norm()
+    imported = sp.simulate(sp.from_torch(fast, inputs), inputs).output
+    np.testing.assert_allclose(imported, outputs[0].detach(), atol=1e-4)

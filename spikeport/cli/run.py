@@ -27,6 +27,9 @@ def command(
         Path | None, typer.Option("--output", "-o", help="A .npz file to get `output`.")
     ] = None,
     backend: Annotated[str, typer.Option(help="engine, brian2 or lava.")] = "engine",
+    events: Annotated[
+        bool, typer.Option("--events", help="Write `shape`, `places` and `counts`, not an array.")
+    ] = False,
     threads: Threads = None,
     dt: Dt = None,
     reset: Reset = None,
@@ -47,7 +50,7 @@ def command(
     graph = load(model, dt, reset, graded=graded)
     show_notes(graph.notes if model.suffix.lower() != ".spk" else ())
     given = read_data(data, graph, bin_width, steps)
-    result = simulate(graph, given.inputs, backend, threads)
+    result = simulate(graph, given.inputs, backend, threads, as_events=events)
     accuracy = None if given.labels is None else result.accuracy(given.labels)
     spikes = {name: counts.spikes for name, counts in result.counts.items()}
     total = sum(spikes.values())
@@ -56,7 +59,8 @@ def command(
         lines.append(f"Accuracy: {accuracy:.2%}")
     if output:
         with replacing(output) as draft, draft.open("wb") as file:
-            np.savez(file, output=result.output, predictions=result.predictions)
+            arrays = vars(result.output) if events else {"output": result.output}
+            np.savez(file, predictions=result.predictions, **arrays)
         lines.append(f"Wrote {output}")
     summary = {
         "backend": backend,

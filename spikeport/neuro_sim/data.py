@@ -84,6 +84,9 @@ def _read_npz(path: Path) -> Data:
     with np.load(path) as arrays:
         names = {name.lower(): name for name in arrays}
         labels = arrays[names.pop("labels")] if "labels" in names else None
+        if {"shape", "places", "counts"} <= set(names):
+            shape, places, counts = (arrays[names[each]] for each in ("shape", "places", "counts"))
+            return Data(Events(tuple(map(int, shape)), places, counts), labels)
         if "inputs" not in names and len(names) != 1:
             raise FileError(
                 f"it has no array called `inputs`, only: {', '.join(arrays) or 'none'}."

@@ -98,6 +98,17 @@ class Events:
             (len(listed), steps, *shape), *(each[kept] for each in (samples, bins, *place))
         )
 
+    def indices(self) -> tuple[np.ndarray, ...]:
+        """For each axis, the index of each place: sample, step, and so on."""
+        return np.unravel_index(self.places, self.shape)
+
+    def totals(self) -> np.ndarray:
+        """Spikes summed over time, shaped (samples, *shape)."""
+        size = math.prod(self.shape[2:])
+        slots = self.places // (size * self.shape[1]) * size + self.places % size
+        sums = np.bincount(slots, self.counts, len(self) * size)
+        return sums.astype(np.int64).reshape(-1, *self.shape[2:])
+
     def __len__(self) -> int:
         return self.shape[0]
 

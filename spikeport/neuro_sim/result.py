@@ -7,6 +7,7 @@ import numpy as np
 
 from spikeport.errors import DataError
 from spikeport.graph import Graph, Program
+from spikeport.neuro_sim.events import Events
 from spikeport.neuro_sim.inputs import as_array
 
 
@@ -87,7 +88,7 @@ class Result:
 
     model: Graph
     backend: str
-    output: np.ndarray
+    output: Any  # an array, or Events if they were asked for
     counts: dict[str, Counts]
     overflows: dict[str, Overflows]
     traces: dict[str, Trace]
@@ -103,7 +104,9 @@ class Result:
     @property
     def scores(self) -> np.ndarray:
         """The output summed over time, shaped (samples, outputs)."""
-        return self.output.sum(axis=1).reshape(self.samples, -1)
+        output = self.output
+        totals = output.totals() if isinstance(output, Events) else output.sum(axis=1)
+        return np.reshape(totals, (self.samples, -1))
 
     @property
     def predictions(self) -> np.ndarray:

@@ -23,13 +23,23 @@ def simulate(
     *,
     record: Iterable[str] | Literal["all"] = (),
     record_state: bool = False,
+    as_events: bool = False,
 ) -> Result:
     """Run each sample of `inputs`, shaped (samples, steps, *shape), from rest.
 
     A Program runs in integers on any back end; a Network runs in float on the engine. `record`
     names the layers to keep in `Result.traces`; `record_state` adds their currents and voltages.
+    With `as_events`, the output is an `Events` list, for when an array would be too large.
     """
-    result = run(model, inputs, backend, threads, record=record, record_state=record_state)
+    result = run(
+        model,
+        inputs,
+        backend,
+        threads,
+        record=record,
+        record_state=record_state,
+        as_events=as_events,
+    )
     for message in overflow_warnings(result.overflows):
         warnings.warn(message, SpikeportWarning, stacklevel=2)
     return result
@@ -43,6 +53,7 @@ def run(
     *,
     record: Iterable[str] | Literal["all"] = (),
     record_state: bool = False,
+    as_events: bool = False,
 ) -> Result:
     """`simulate` for callers that report overflows themselves."""
     check_choice("back end", backend, BACKENDS)
@@ -53,16 +64,18 @@ def run(
     batch = samples.count, samples.steps
     recorded = {name: Trace.blank(model, name, batch, record_state) for name in record}
     traces = dict(recorded)
-    if model.output not in traces:
+    if as_events and (backend != "engine" or model.population(model.output).graded):
+        raise ModelError("Only the engine lists events, and only for an output layer that spikes.")
+    if model.output not in traces and not as_events:
         traces[model.output] = Trace.blank(model, model.output, batch, False)
 
     if backend == "engine":
         from spikeport.neuro_sim.engine.batch import run_batch
 
-        recording = run_batch(model, samples, traces, threads)
+        recording, events = run_batch(model, samples, traces, threads, as_events)
     else:
-        recording = _run_reference(model, samples, traces, backend)
-    output = in_model_units(model, traces[model.output].output)
+        recording, events = _run_reference(model, samples, traces, backend), None
+    output = events if events is not None else in_model_units(model, traces[model.output].output)
     return Result(model, backend, output, recording.counts, recording.overflows, recorded)
 
 

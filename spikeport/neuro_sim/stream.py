@@ -1,49 +1,118 @@
 """Run a model online, as its input arrives."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
+from spikeport.errors import DataError
 from spikeport.graph import Graph
+from spikeport.neuro_sim.engine import layout
 from spikeport.neuro_sim.engine.batch import recording_of
+from spikeport.neuro_sim.engine.kernel import advance
 from spikeport.neuro_sim.engine.machine import Machine, dense_frames
+from spikeport.neuro_sim.engine.stash import stashed
 from spikeport.neuro_sim.inputs import Samples, as_array
-from spikeport.neuro_sim.result import Counts, Trace, in_model_units
+from spikeport.neuro_sim.result import Counts, Overflows, Trace, in_model_units
 from spikeport.neuro_sim.simulate import check_model
 
 _ENDLESS = 2**62
 
 
 class Stream:
-    """One sample without end. Its outputs equal those of `simulate` on the same frames."""
+    """One sample without end. Its outputs equal those of `simulate` on the same frames.
+
+    A stream belongs to one thread at a time.
+    """
 
     def __init__(self, model: Graph) -> None:
         check_model(model)
         self.model = model
         self._machine = Machine(model)
         self._counts = self._machine.new_counts(1)
-        self.steps = 0
+        self._place = np.array([0, _ENDLESS, 0])
+        self._one_step = Trace.blank(model, model.output, (), False)
+        self._output = self._one_step.output
+        self._machine.record_into({model.output: self._one_step})
+        self._spikes = not model.population(model.output).graded
+        self._shape = model.input.shape
+        # Frames of these types go straight to the kernel, which checks their values itself.
+        self._direct: dict[np.dtype, tuple[np.ndarray, np.ndarray, layout.Job]] = {}
+        for dtype in () if model.input.graded else (np.uint8, np.bool_, np.float32):
+            frame = np.zeros(self._shape, dtype)
+            row = frame.view(np.uint8) if dtype is np.bool_ else frame
+            job = self._machine.job(dense_frames(row.reshape(1, -1)), self._place, self._counts)
+            self._direct[frame.dtype] = frame, stashed(job), job
 
-    def reset(self) -> None:
-        """Return to rest, and clear the counts."""
-        self.steps = 0
-        self._counts.fill(0)
+    @property
+    def steps(self) -> int:
+        """How many have run since the last reset."""
+        return int(self._place[layout.CLOCK])
 
     @property
     def counts(self) -> dict[str, Counts]:
         """Each layer's work since the last reset."""
         return recording_of(self.model, self._counts.copy(), self.steps).counts
 
+    @property
+    def overflows(self) -> dict[str, Overflows]:
+        return recording_of(self.model, self._counts, self.steps).overflows
+
+    def reset(self) -> None:
+        """Return to rest, and clear the counts."""
+        self._place[layout.CLOCK] = 0
+        self._counts.fill(0)
+
     def step(self, frame: Any) -> np.ndarray:
         """Advance by one frame of the input's shape, and give the output of that step."""
-        output: np.ndarray = self.run(as_array(frame)[None])[0]
-        return output
+        if type(frame) is not np.ndarray:
+            frame = as_array(frame)
+        direct = self._direct.get(frame.dtype)
+        if direct and frame.shape == self._shape:
+            direct[0][...] = frame
+            self._output.fill(0)
+            if advance(direct[1]):
+                output = self._output.copy()
+                return output if self._spikes else in_model_units(self.model, output)
+        return np.asarray(self.run(frame[None])[0])
 
     def run(self, frames: Any) -> np.ndarray:
         """Advance by frames shaped (steps, *shape). If any is refused, none is run."""
         checked = Samples(self.model, as_array(frames)[None]).checked()[0]
         trace = Trace.blank(self.model, self.model.output, (len(checked),), False)
-        self._machine.record_into({self.model.output: trace})
-        self._machine.run(dense_frames(checked), self.steps, _ENDLESS, 0, self._counts)
-        self.steps += len(checked)
+        try:
+            self._machine.record_into({self.model.output: trace})
+            self._machine.run(dense_frames(checked), self._place, self._counts)
+        finally:
+            self._machine.record_into({self.model.output: self._one_step})
         return in_model_units(self.model, trace.output)
+
+    def state(self) -> dict[str, np.ndarray]:
+        """A copy of all that `restore` needs, as arrays that `numpy.savez` can keep."""
+        machine = self._machine
+        state = {"steps": np.array(self.steps), "counts": self._counts.copy()}
+        rows = min(machine.history, self.steps)
+        for name, node in self.model.nodes.items():
+            sent = state[f"{name}.sent"] = np.zeros(
+                (machine.history, node.size), machine.memory.state.dtype
+            )
+            places, values = machine.recent(name, rows)
+            sent[machine.history - rows :].ravel()[places] = values
+        for each in self.model.populations:
+            values, order = machine.state_of(each.name)
+            state[f"{each.name}.state"] = values[:, np.argsort(order)]
+        return state
+
+    def restore(self, state: Mapping[str, np.ndarray]) -> None:
+        """Go on from where a stream of the same model was."""
+        own = self.state()
+        given = {key: np.asarray(state[key]) for key in state}
+        forms = [{k: (v.shape, v.dtype) for k, v in each.items()} for each in (own, given)]
+        if forms[0] != forms[1] or not 0 <= given["steps"] < _ENDLESS // 2:
+            raise DataError("This state is not from a stream of the same model.")
+        self._place[layout.CLOCK], self._counts[...] = given["steps"], given["counts"]
+        for name in self.model.nodes:
+            self._machine.set_recent(name, given[f"{name}.sent"])
+        for each in self.model.populations:
+            values, order = self._machine.state_of(each.name)
+            values[...] = given[f"{each.name}.state"][:, order]

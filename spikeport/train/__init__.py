@@ -7,5 +7,6 @@ require_extra("torch", "torch")
 from spikeport.train.aware import QuantizationAware  # noqa: E402
 from spikeport.train.neurons import LI, LIF  # noqa: E402
 from spikeport.train.surrogates import FastSigmoid, Rectangle  # noqa: E402
+from spikeport.train.synapses import SpikeLinear  # noqa: E402
 
-__all__ = ["LI", "LIF", "FastSigmoid", "QuantizationAware", "Rectangle"]
+__all__ = ["LI", "LIF", "FastSigmoid", "QuantizationAware", "Rectangle", "SpikeLinear"]

@@ -7,6 +7,7 @@ from torch import Tensor, nn
 
 from spikeport.errors import ModelError, check_choice
 from spikeport.graph import Firing
+from spikeport.train import fused
 from spikeport.train.surrogates import FastSigmoid, Surrogate, spike
 
 
@@ -84,6 +85,21 @@ class LIF(LI):
         subtracts = self.reset == "subtract"
         levels = {"threshold": self.threshold, "reset_level": self.threshold * subtracts}
         return Firing(reset="subtract" if subtracts else "value"), super().describe()[1] | levels
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        loop = self.recurrent
+        # Any other module may have hooks or state, so it has to be called.
+        matrix = loop.weight if type(loop) is nn.Linear and loop.bias is None else None
+        numbers = all(
+            isinstance(x, int | float) for x in (self.keep, self.current_keep, self.threshold)
+        )
+        own_rule = type(self)._send is LIF._send and numbers
+        if not (own_rule and inputs.ndim >= 3 and inputs.numel() and fused.applies(inputs)):
+            return super().forward(inputs)
+        if loop is not None and (matrix is None or inputs.ndim > 3 or loop._forward_pre_hooks):
+            return super().forward(inputs)
+        spikes: Tensor = fused.Scan.apply(inputs.flatten(2), matrix, self)
+        return spikes.reshape(inputs.shape)
 
     def _send(self, voltage: Tensor) -> tuple[Tensor, Tensor]:
         spikes = spike(voltage - self.threshold, self.surrogate)

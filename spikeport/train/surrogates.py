@@ -17,7 +17,7 @@ class FastSigmoid:
     steepness: float = 5.0
 
     def __call__(self, excess: Tensor) -> Tensor:
-        return (1 + self.steepness * excess.abs()).square().reciprocal()
+        return excess.abs().mul_(self.steepness).add_(1).square_().reciprocal_()
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,9 @@
 import os
 import threading
 import weakref
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from typing import Any
 
 import numpy as np
 
@@ -11,66 +13,127 @@ from spikeport.errors import SpikeportError
 from spikeport.graph import Graph
 from spikeport.neuro_sim.engine import layout
 from spikeport.neuro_sim.engine.machine import Machine, dense_frames, event_frames
-from spikeport.neuro_sim.engine.packing import pack
+from spikeport.neuro_sim.events import Events
 from spikeport.neuro_sim.inputs import Samples
 from spikeport.neuro_sim.result import Counts, Overflows, Recording, Trace
 
 _NEURON_STEPS_WORTH_A_THREAD = 2**20
-_NEURON_STEPS_A_CALL = 2**25  # some tens of milliseconds, so that Ctrl-C is prompt
+_NEURONS_WORTH_A_MEMBER = 2048  # in the largest layer
+_WORK_A_CALL = 2**25  # some tens of milliseconds, so that Ctrl-C is prompt
+_WEIGHTS_LIKE_A_NEURON = 256
+_OVERFLOWS = [layout.WIDE_SUMS, layout.WRAPS, layout.SATURATIONS]
 
 # Fresh memory costs a page fault for every page touched, which a small run would notice.
-_idle_machines: weakref.WeakKeyDictionary[Graph, list[Machine]] = weakref.WeakKeyDictionary()
+_idle: weakref.WeakKeyDictionary[Graph, dict[int, list[Any]]] = weakref.WeakKeyDictionary()
 
 
 def run_batch(
-    graph: Graph, samples: Samples, traces: dict[str, Trace], threads: int | None
-) -> Recording:
-    """Fill `traces`. Samples are independent, so the result is the same on any thread count."""
-    steps = samples.steps
-    idle = _idle_machines.setdefault(graph, [])
-    neurons = sum(node.size for node in graph.nodes.values())
-    rows_a_call = max(1, min(_NEURON_STEPS_A_CALL // neurons, samples.rows_at_once))
-    pack(graph)
-    stop = threading.Event()
+    graph: Graph, samples: Samples, traces: dict[str, Trace], threads: int | None, listed: bool
+) -> tuple[Recording, Events | None]:
+    """Fill `traces`; with `listed`, also give the output layer's spikes as events.
 
-    def run_part(first_sample: int, end_sample: int) -> np.ndarray:
-        try:
-            machine = idle.pop()
-        except IndexError:
-            machine = Machine(graph)
-        machine.record_into(traces)
-        counts = machine.new_counts(end_sample - first_sample)
-        first_row, end_row = first_sample * steps, end_sample * steps
-        for begin in range(first_row, end_row, rows_a_call):
-            if stop.is_set():
-                break
-            end = min(begin + rows_a_call, end_row)
+    Each team of threads takes some of the samples. The result is the same on any thread count.
+    """
+    count, members = _teams(graph, samples, threads)
+    idle = _idle.setdefault(graph, {}).setdefault(members, [])
+    teams = [_take_team(idle, graph, members) for _ in range(count)]
+    bounds = [samples.count * part // count for part in range(count + 1)]
+    run = _Run(graph, samples, listed)
+    jobs = []
+    for team, first, end in zip(teams, bounds, bounds[1:], strict=False):
+        team[0].record_into(traces)
+        jobs += [(machine, first, end) for machine in team]
+
+    def call_off() -> None:
+        run.stop.set()
+        for team in teams:
+            team[0].team.called_off.fill(1)
+
+    parts = _on_threads(run.part, jobs, call_off)
+    for team in teams:
+        team[0].record_into({})
+    idle += teams
+    for index, (counts, _) in enumerate(parts):
+        if index % members:
+            parts[index - index % members][0][..., _OVERFLOWS] += counts[..., _OVERFLOWS]
+    counts = np.concatenate([counts for counts, _ in parts[::members]])
+    recording = recording_of(graph, counts, samples.steps)
+    if not listed:
+        return recording, None
+    places, spikes = map(np.concatenate, zip(*(x for _, sent in parts for x in sent), strict=True))
+    shape = samples.count, samples.steps, *graph.population(graph.output).shape
+    order = np.argsort(places, kind="stable")
+    return recording, Events(shape, places[order], spikes[order].astype(np.int32))
+
+
+class _Run:
+    def __init__(self, graph: Graph, samples: Samples, listed: bool) -> None:
+        self.graph, self.samples, self.listed = graph, samples, listed
+        self.stop = threading.Event()
+        work = sum(node.size for node in graph.nodes.values())
+        work += (
+            sum(each.weights.values.size for each in graph.projections) // _WEIGHTS_LIKE_A_NEURON
+        )
+        self.rows_a_call = max(1, min(_WORK_A_CALL // work, samples.rows_at_once))
+
+    def part(self, machine: Machine, first: int, end: int) -> tuple[np.ndarray, list[Any]]:
+        """The counters of samples `first` to `end`, and any listed output."""
+        graph, samples = self.graph, self.samples
+        counts, sent = machine.new_counts(end - first), []
+        first_row, end_row = first * samples.steps, end * samples.steps
+        rows = min(self.rows_a_call, machine.pass_rows) if self.listed else self.rows_a_call
+        for begin in range(first_row, end_row, rows):
+            until = min(begin + rows, end_row)
             if (events := samples.events) is not None:
-                frames = event_frames(events.places, events.counts, graph.input.size, begin, end)
+                frames = event_frames(events.places, events.counts, graph.input.size, begin, until)
             else:
-                frames = dense_frames(samples.frames(begin, end))
-            if not machine.run(frames, begin - first_row, steps, begin, counts):
+                frames = dense_frames(samples.frames(begin, until))
+            if not machine.run(frames, np.array([begin - first_row, samples.steps, begin]), counts):
                 samples.check_counts(frames.floats, begin)
-        machine.record_into({})
-        idle.append(machine)
-        return counts
+            if self.stop.is_set():
+                break
+            if self.listed and not machine.team.member:
+                places, spikes = machine.recent(graph.output, until - begin)
+                sent.append((places + begin * graph.population(graph.output).size, spikes))
+        return counts, sent
 
-    parts = _thread_count(graph, samples, threads)
-    if parts == 1:
-        return recording_of(graph, run_part(0, samples.count), steps)
-    bounds = [samples.count * part // parts for part in range(parts + 1)]
-    with ThreadPoolExecutor(parts) as pool:
+
+def _on_threads(
+    work: Callable[..., Any], jobs: list[Any], call_off: Callable[[], None]
+) -> list[Any]:
+    """On an error or Ctrl-C, all end soon."""
+    if len(jobs) == 1:
+        return [work(*jobs[0])]
+
+    def helping(job: Any) -> Any:
         try:
-            counts = np.concatenate(list(pool.map(run_part, bounds[:-1], bounds[1:])))
-        finally:
-            stop.set()  # on an error or Ctrl-C, the others end after their chunk
-    return recording_of(graph, counts, steps)
+            return work(*job)
+        except BaseException:
+            call_off()
+            raise
+
+    with ThreadPoolExecutor(len(jobs) - 1) as pool:
+        try:
+            others = pool.map(helping, jobs[1:])
+            return [work(*jobs[0]), *others]
+        except BaseException:
+            call_off()
+            raise
+
+
+def _take_team(idle: list[Any], graph: Graph, members: int) -> list[Machine]:
+    try:
+        team: list[Machine] = idle.pop()
+    except IndexError:
+        leader = Machine(graph, 0, members)
+        team = [leader, *(Machine(graph, member, members, leader) for member in range(1, members))]
+    return team
 
 
 def recording_of(graph: Graph, counts: np.ndarray, steps: int) -> Recording:
     """Name the kernel's counters."""
     recording = Recording({}, {})
-    overflows = counts[:, :, [layout.WIDE_SUMS, layout.WRAPS, layout.SATURATIONS]].sum(axis=0)
+    overflows = counts[:, :, _OVERFLOWS].sum(axis=0)
     for index, population in enumerate(graph.populations, start=1):
         acs, macs, spikes = counts[:, index, [layout.ACS, layout.MACS, layout.SPIKES]].T
         recording.counts[population.name] = Counts(acs, macs, spikes, population.size * steps)
@@ -78,11 +141,17 @@ def recording_of(graph: Graph, counts: np.ndarray, steps: int) -> Recording:
     return recording
 
 
-def _thread_count(graph: Graph, samples: Samples, threads: int | None) -> int:
+def usable_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def _teams(graph: Graph, samples: Samples, threads: int | None) -> tuple[int, int]:
+    """How many teams, and of how many threads. Threads go to samples first."""
     if threads is None:
         work = samples.count * samples.steps * sum(node.size for node in graph.nodes.values())
-        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-        threads = max(1, min(cores or 1, work // _NEURON_STEPS_WORTH_A_THREAD))
+        threads = max(1, min(usable_cores(), work // _NEURON_STEPS_WORTH_A_THREAD))
     if threads < 1:
         raise SpikeportError(f"threads must be at least 1, not {threads}.")
-    return min(threads, samples.count)
+    teams = min(threads, samples.count)
+    worthwhile = max(each.size for each in graph.populations) // _NEURONS_WORTH_A_MEMBER
+    return teams, max(min(threads // teams, worthwhile), 1)

@@ -7,68 +7,58 @@ from spikeport.neuro_sim.engine.events import copy_events, make_room, read_frame
 from spikeport.neuro_sim.engine.jit import inline, kernel
 from spikeport.neuro_sim.engine.layout import (
     ACS,
+    CLOCK,
     COUNTERS,
     MACS,
+    OUTPUT_ROW,
     PASS_ROWS,
+    STEPS,
     USED_ROWS,
-    Events,
-    Frames,
-    Memory,
-    Plan,
+    Job,
 )
 from spikeport.neuro_sim.engine.neurons import emit, start_from_rest, update
 from spikeport.neuro_sim.engine.outputs import write_outputs
+from spikeport.neuro_sim.engine.stash import unstash
 from spikeport.neuro_sim.engine.synapses import deliver
+from spikeport.neuro_sim.engine.team import arrive, wait
 from spikeport.neuro_sim.engine.vectors import pointer
 
 
 @kernel
-def advance(
-    plan: Plan,
-    events: Events,
-    memory: Memory,
-    frames: Frames,
-    clock: int,
-    steps: int,
-    output_row: int,
-    counts: np.ndarray,
-) -> bool:
-    """Run all rows of `frames`.
+def advance(stash: np.ndarray) -> bool:
+    """Run all frames of a stashed Job, and move its clock on.
 
-    `clock` rows of samples of `steps` steps came before, and the first frame's results go to
-    `output_row`. Returns False if a spike port gets anything but whole counts.
+    Returns False if a spike port gets anything but whole counts, or the team is called off.
     """
+    job = unstash(stash)
+    plan, events, frames, place = job.plan, job.events, job.frames, job.place
     total = len(frames.bytes) + len(frames.floats) + max(len(frames.starts) - 1, 0)
     most = 0 if plan.layers[0].graded else MAX_COUNT
     for done in range(0, total, events.rows[PASS_ROWS]):
         rows = min(events.rows[PASS_ROWS], total - done)
-        first_row = make_room(events, rows)
+        first_row = events.rows[USED_ROWS] = make_room(events, rows)
         for index in range(rows if len(frames.floats) else 0):
             if not read_frame(frames.floats, done + index, events, first_row + index, most):
                 return False
         for index in range(rows if len(frames.starts) else 0):
             copy_events(frames, done + index, plan.layers[0].size, events, first_row + index)
-        place = first_row, clock + done, steps, output_row + done
-        _run_pass(plan, events, memory, frames.bytes[done : done + rows], rows, place, counts)
-        events.rows[USED_ROWS] = first_row + rows
+        unread = frames.bytes[done : done + rows]
+        if not _run_pass(job, unread, first_row, rows, place[OUTPUT_ROW] + done):
+            return False
+        events.rows[USED_ROWS] += rows
+        place[CLOCK] += rows
     return True
 
 
 @inline
-def _run_pass(
-    plan: Plan,
-    events: Events,
-    memory: Memory,
-    frames: np.ndarray,
-    rows: int,
-    place: tuple[int, int, int, int],
-    counts: np.ndarray,
-) -> None:
+def _run_pass(job: Job, frames: np.ndarray, first_row: int, rows: int, output_row: int) -> bool:
     """A stage runs through all rows before the next starts, so that its weights stay in the cache.
 
     It takes as many rows at a time as its loops allow, so that the inner loops stay tight.
     """
-    first_row, clock, steps, output_row = place
+    plan, events, memory, team, _, place, counts = job
+    clock, steps = place[CLOCK], place[STEPS]
+    shared = len(team.progress) > 1
     layers = len(plan.layers)
     stage = 1
     while stage < layers:
@@ -89,12 +79,22 @@ def _run_pass(
                     counters[MACS if projection.graded else ACS] += deliver(
                         plan, projection, layer, events, memory, unread, row, block, step
                     )
+                if shared and not wait(team):
+                    return False
                 update(plan, index, memory, block, counters)
+                if shared:
+                    arrive(team)
+                    if not wait(team):
+                        return False
                 emit(plan, index, events, memory, row, block, counters)
-                write_outputs(plan, index, events, memory, row, block, output_row + done)
+                if team.member == 0:
+                    write_outputs(plan, index, events, memory, row, block, output_row + done)
+                if shared:
+                    arrive(team)
             done += block
             step += block
             if step == steps:
                 step = 0
                 sample += 1
         stage = stage_end
+    return True

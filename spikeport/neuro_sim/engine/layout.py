@@ -38,6 +38,8 @@ def _record(*names: str) -> np.dtype:
 # Row 0 is the input port.
 LAYER = _record(
     "size",
+    "first",  # this thread updates the neurons from here
+    "end",
     "state",  # offset into the rows of Memory.state
     "order",  # offset into Plan.tables of the user's number for each neuron
     "parameters",  # offset into Plan.parameters
@@ -70,6 +72,7 @@ PROJECTION = _record(
     "fan_out",  # this and the next two are offsets into Plan.tables
     "sources",
     "targets",
+    "first_target",  # dense: where this thread's tiles begin
     "width",  # dense: padded targets; convolution: stored weights per input channel
 )
 
@@ -109,16 +112,37 @@ class Events(NamedTuple):
 
 
 class Memory(NamedTuple):
-    """One thread's state, and its working space for one block of one layer."""
+    """One thread's state, and working space for one block of one layer. A team shares the last 3."""
 
     state: np.ndarray  # rows CURRENT and VOLTAGE
-    blocks: np.ndarray  # rows DRIVE to VOLTAGES, each laid out as (row, neuron)
+    sums: np.ndarray  # rows DRIVE and SCRATCH, each laid out as (row, neuron)
+    blocks: np.ndarray  # rows MESSAGES to VOLTAGES, likewise
     words: np.ndarray  # who sent something, laid out as (word, row)
     outputs: np.ndarray  # per layer: where to record output, current and voltage, or 0
 
 
+class Team(NamedTuple):
+    member: int
+    progress: np.ndarray  # a row for each member: how often it has arrived
+    called_off: np.ndarray
+
+
+class Job(NamedTuple):
+    """All that one call works on. `counts` is laid out as (sample, layer, counter)."""
+
+    plan: Plan
+    events: Events
+    memory: Memory
+    team: Team
+    frames: Frames
+    place: np.ndarray  # CLOCK, STEPS and OUTPUT_ROW
+    counts: np.ndarray
+
+
 USED_ROWS, HISTORY_ROWS, PASS_ROWS = range(3)
+# CLOCK rows of samples of STEPS steps came before; the first frame's results go to OUTPUT_ROW.
+CLOCK, STEPS, OUTPUT_ROW = range(3)
 CURRENT, VOLTAGE = range(2)
-# DRIVE and SCRATCH are all zero between uses. A simple layer leaves out MESSAGES, and one whose
-# state is not recorded leaves out the last two.
-DRIVE, SCRATCH, MESSAGES, CURRENTS, VOLTAGES = range(5)
+DRIVE, SCRATCH = range(2)  # all zero between uses
+# A simple layer leaves out MESSAGES, and one whose state is not recorded leaves out the others.
+MESSAGES, CURRENTS, VOLTAGES = range(3)

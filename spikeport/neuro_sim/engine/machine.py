@@ -5,13 +5,16 @@ from collections.abc import Mapping
 import numpy as np
 
 from spikeport.graph import Graph
+from spikeport.neuro_sim.engine import layout
 from spikeport.neuro_sim.engine.kernel import advance
-from spikeport.neuro_sim.engine.layout import COUNTERS, LANES, WORD, Events, Frames, Memory
+from spikeport.neuro_sim.engine.layout import LANES, WORD, Events, Frames, Job, Memory, Team
 from spikeport.neuro_sim.engine.packing import aligned_zeros, pack
+from spikeport.neuro_sim.engine.stash import stashed
 from spikeport.neuro_sim.result import Trace
 
 # Few enough that a pass's events stay in the second-level cache.
 _NEURON_STEPS_A_PASS = 2**19
+_APART = 16  # words between two threads' counters, so that they share no cache line
 _NOTHING = {
     "bytes": np.empty((0, 0), np.uint8),
     "floats": np.empty((0, 0), np.float32),
@@ -24,19 +27,22 @@ _NOTHING = {
 class Machine:
     """Keeps state and recent events between calls.
 
-    Rows count through the steps of sample 0, then those of sample 1, and so on.
+    Rows count through the steps of sample 0, then those of sample 1, and so on. In a team of
+    `members`, the first is the `leader` of the others, and it alone writes outputs.
     """
 
-    def __init__(self, graph: Graph) -> None:
-        packed = pack(graph)
-        self.plan = packed.plan
-        self._layer_of = {name: index for index, name in enumerate(graph.nodes)}
+    def __init__(
+        self, graph: Graph, member: int = 0, members: int = 1, leader: "Machine | None" = None
+    ) -> None:
+        packed = pack(graph, member, members)
+        self.plan, self.orders = packed.plan, packed.orders
+        self.layer_of = {name: index for index, name in enumerate(graph.nodes)}
         layers = self.plan.layers
         dtype = self.plan.parameters.dtype
-        history = int(self.plan.projections["delay"].max())
-        pass_rows = max(_NEURON_STEPS_A_PASS // int(layers["size"].sum()), 1)
+        self.history = int(self.plan.projections["delay"].max())
+        self.pass_rows = max(_NEURON_STEPS_A_PASS // int(layers["size"].sum()), 1)
         # With room for the history twice, moving it costs at most one row per row run.
-        capacity = pass_rows + 2 * history
+        capacity = self.pass_rows + 2 * self.history
         room = layers["size"] * capacity + WORD
         starts = np.zeros((len(layers), capacity + 1), np.int64)
         starts[:, 0] = np.cumsum(room) - room
@@ -45,20 +51,25 @@ class Machine:
             plain=np.zeros(starts.shape, np.uint8),
             neurons=np.empty(room.sum(), np.int32),
             values=np.empty(room.sum(), dtype),
-            rows=np.array([0, history, pass_rows]),
+            rows=np.array([0, self.history, self.pass_rows]),
         )
         # A convolution's last vector may reach past the end.
         block = int((layers["pitch"] * layers["block_rows"]).max()) + LANES
-        self.memory = Memory(
+        self.memory: Memory = Memory(
             state=aligned_zeros(2 * packed.state_size, dtype).reshape(2, -1),
-            blocks=aligned_zeros(5 * block, dtype).reshape(5, -1),
-            words=np.empty(block // LANES, np.int64),
-            outputs=np.zeros((len(layers), 3), np.int64),
+            sums=aligned_zeros(2 * block, dtype).reshape(2, -1),
+            blocks=leader.memory.blocks
+            if leader
+            else aligned_zeros(3 * block, dtype).reshape(3, -1),
+            words=leader.memory.words if leader else np.empty(block // LANES, np.int64),
+            outputs=leader.memory.outputs if leader else np.zeros((len(layers), 3), np.int64),
         )
+        alone = Team(0, np.zeros((members, _APART), np.int64), np.zeros(1, np.int64))
+        self.team: Team = leader.team._replace(member=member) if leader else alone
         self._traces: Mapping[str, Trace] = {}
 
     def new_counts(self, samples: int) -> np.ndarray:
-        return np.zeros((samples, len(self.plan.layers), COUNTERS), np.int64)
+        return np.zeros((samples, len(self.plan.layers), layout.COUNTERS), np.int64)
 
     def record_into(self, traces: Mapping[str, Trace]) -> None:
         """Have later runs write into these zeroed arrays, which the kernel knows by address."""
@@ -66,20 +77,46 @@ class Machine:
         self.memory.outputs.fill(0)
         for name, trace in traces.items():
             for column, array in enumerate(trace.arrays().values()):
-                self.memory.outputs[self._layer_of[name], column] = array.ctypes.data
+                self.memory.outputs[self.layer_of[name], column] = array.ctypes.data
 
-    def run(
-        self, frames: Frames, clock: int, steps: int, output_row: int, counts: np.ndarray
-    ) -> bool:
+    def job(self, frames: Frames, place: np.ndarray, counts: np.ndarray) -> Job:
+        return Job(self.plan, self.events, self.memory, self.team, frames, place, counts)
+
+    def run(self, frames: Frames, place: np.ndarray, counts: np.ndarray) -> bool:
         """Returns False, and stops, at a value that is no spike count. See `advance`."""
-        own = self.plan, self.events, self.memory
-        return bool(advance(*own, frames, clock, steps, output_row, counts))
+        job = self.job(frames, place, counts)
+        return bool(advance(stashed(job)))
+
+    def recent(self, name: str, rows: int) -> tuple[np.ndarray, np.ndarray]:
+        """What a node sent in the last rows: places in a flattened (rows, size) array, and values."""
+        layer, end = self.layer_of[name], self.events.rows[layout.USED_ROWS]
+        starts = self.events.starts[layer, end - rows : end + 1]
+        row, span = np.repeat(np.arange(rows), np.diff(starts)), slice(starts[0], starts[-1])
+        order = self.orders[name]
+        values = np.where(self.events.plain[layer, end - rows + row], 1, self.events.values[span])
+        return row * order.size + order[self.events.neurons[span]], values
+
+    def set_recent(self, name: str, sent: np.ndarray) -> None:
+        """Make `sent`, shaped (rows, size), all that a node has sent."""
+        layer, ordered = self.layer_of[name], sent[:, self.orders[name]]
+        starts = self.events.starts[layer]
+        starts[1 : len(sent) + 1] = starts[0] + np.count_nonzero(ordered, axis=1).cumsum()
+        span = slice(starts[0], starts[len(sent)])
+        self.events.neurons[span] = np.nonzero(ordered)[1]
+        self.events.values[span] = ordered[ordered != 0]
+        self.events.plain[layer, : len(sent)] = np.all((sent == 0) | (sent == 1), axis=1)
+        self.events.rows[layout.USED_ROWS] = len(sent)
+
+    def state_of(self, name: str) -> tuple[np.ndarray, np.ndarray]:
+        """A view of a layer's current and voltage, and the user's number for each of its columns."""
+        first, order = self.plan.layers["state"][self.layer_of[name]], self.orders[name]
+        return self.memory.state[:, first : first + order.size], order
 
 
 def _frames(**arrays: np.ndarray) -> Frames:
     views = {name: np.ascontiguousarray(each).view() for name, each in (_NOTHING | arrays).items()}
     for view in views.values():
-        view.flags.writeable = False  # or Numba would compile for each mix of the two kinds
+        view.flags.writeable = False  # or Numba would see another type for each mix of the two
     return Frames(**views)
 
 

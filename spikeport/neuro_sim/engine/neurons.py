@@ -112,7 +112,7 @@ def _update_word(
     voltages = pointer(row_of(memory.state, VOLTAGE), layer.state + first)
     current = load_like(currents, 0, like)
     voltage = load_like(voltages, 0, like)
-    drives = pointer(row_of(memory.blocks, DRIVE), first)
+    drives = pointer(row_of(memory.sums, DRIVE), first)
     words = pointer(memory.words, first // WORD * rows)
     for row in range(rows):
         drive = load_like(drives, row * pitch, like)
@@ -139,14 +139,15 @@ def _update_word(
 def update(plan: Plan, index: int, memory: Memory, rows: int, counters: Any) -> None:
     """Consume the DRIVE block. Who sent something is left in `memory.words`, a bit each."""
     layer = plan.layers[np.uint64(index)]
-    parameters = pointer(plan.parameters, layer.parameters)
+    skipped = layer.first // WORD * layer.parameter_stride
+    parameters = pointer(plan.parameters, layer.parameters + skipped)
     traced = row_of(memory.outputs, index)[1] != 0
-    if layer.size <= LANES:
+    if layer.first < layer.size <= LANES:
         few = load(parameters, 0, LANES)
         _update_word(layer, memory, parameters, 0, few, rows, traced, counters)
         return
     word = load(parameters, 0, WORD)
-    for first in range(0, layer.size, WORD):
+    for first in range(layer.first, layer.end, WORD):
         _update_word(layer, memory, parameters, first, word, rows, traced, counters)
         parameters = pointer(parameters, layer.parameter_stride)
 

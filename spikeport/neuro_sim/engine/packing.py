@@ -32,15 +32,18 @@ _BLOCK_VALUES = 6144
 class Packed:
     plan: Plan
     state_size: int
+    orders: dict[str, np.ndarray]  # for each node, the user's number of each neuron
 
 
-_packed: weakref.WeakKeyDictionary[Graph, Packed] = weakref.WeakKeyDictionary()
+_packed: weakref.WeakKeyDictionary[Graph, dict[Any, Packed]] = weakref.WeakKeyDictionary()
 
 
-def pack(graph: Graph) -> Packed:
-    if graph not in _packed:
-        _packed[graph] = _Packer(graph).run()
-    return _packed[graph]
+def pack(graph: Graph, member: int, members: int) -> Packed:
+    """With the weights of only those neurons that one member of a team updates."""
+    known = _packed.setdefault(graph, {})
+    if (member, members) not in known:
+        known[member, members] = _Packer(graph, member, members).run()
+    return known[member, members]
 
 
 def round_up(size: Any, multiple: int) -> Any:
@@ -76,8 +79,8 @@ class _Pool:
 
 
 class _Packer:
-    def __init__(self, graph: Graph) -> None:
-        self.graph = graph
+    def __init__(self, graph: Graph, member: int, members: int) -> None:
+        self.graph, self.member, self.members = graph, member, members
         self.integer = isinstance(graph, Program)
         self.weights = _Pool(np.int8 if self.integer else np.float32)
         self.parameters = _Pool(np.int32 if self.integer else np.float32)
@@ -100,6 +103,8 @@ class _Packer:
                 incoming = self.graph.incoming(population.name)
                 _fill(
                     layers[self.index[population.name]],
+                    first=self._own(population.name).start,
+                    end=self._own(population.name).stop,
                     state=state,
                     order=self.tables.add(self.orders[population.name]),
                     first_projection=done,
@@ -114,7 +119,13 @@ class _Packer:
                     _fill(projections[done], **self._projection(projection))
                     done += 1
         pools = self.weights.join(), self.tables.join(), self.parameters.join()
-        return Packed(Plan(layers, projections, *pools), state)
+        return Packed(Plan(layers, projections, *pools), state, self.orders)
+
+    def _own(self, name: str) -> slice:
+        """This member's neurons: whole tiles, and whole pixels."""
+        size, unit = self.orders[name].size, math.lcm(TILE_WIDTHS[-1], self.channels[name])
+        members = self.member, self.member + 1
+        return slice(*(min(round_up(-(-size * x // self.members), unit), size) for x in members))
 
     def _block_rows(self, stage: tuple[Any, ...]) -> int:
         """As many as fit the first-level cache, and no more than a loop takes to come round."""
@@ -167,15 +178,19 @@ class _Packer:
         weights = projection.weights
         sources, targets = self.orders[projection.source], self.orders[projection.target]
         offset = _weight_offset(weights.values) if self.integer else 0
-        if isinstance(weights, Dense) and targets.size < _MOST_DENSE_TARGETS:
-            fields = self._dense(weights, sources, targets, offset)
+        own = self._own(projection.target)
+        if own.start == own.stop:
+            fields = {"kind": layout.SPARSE, "sources": self.tables.add(np.zeros(2 * sources.size))}
+        elif isinstance(weights, Dense) and targets.size < _MOST_DENSE_TARGETS:
+            fields = self._dense(weights, sources, targets[own], offset)
+            fields["first_target"] = own.start
         elif isinstance(weights, Sparse):
             fields = self._sparse(weights, projection, offset)
         elif (
             isinstance(weights, Convolution)
             and weights.output_shape[0] == self.channels[projection.target]
         ):
-            fields = self._convolution(weights, sources, offset)
+            fields = self._convolution(weights, sources, own, offset)
         else:
             fields = self._sparse(Sparse.from_matrix(weights.to_matrix()), projection, offset)
         return fields | {
@@ -211,25 +226,35 @@ class _Packer:
         if weights.synapses >= 2**31:
             raise ModelError(f"{projection.label}: a projection holds at most 2^31 synapses.")
         sources = self.orders[projection.source]
-        targets = weights.targets
+        values, targets, starts = weights.values, weights.targets, weights.starts
         if self.channels[projection.target] > 1:
             targets = np.argsort(self.orders[projection.target]).astype(np.int32)[targets]
-        spans = np.stack([weights.starts[sources], weights.starts[sources + 1]], axis=1)
+        if self.members > 1:
+            own = self._own(projection.target)
+            kept = (targets >= own.start) & (targets < own.stop)
+            before = np.zeros(kept.size + 1, np.int32)
+            np.cumsum(kept, out=before[1:])
+            starts = before[starts]
+            del before
+            values, targets = values[kept], targets[kept]
+        spans = np.stack([starts[sources], starts[sources + 1]], axis=1)
         return {
             "kind": layout.SPARSE,
-            "weights": self.weights.add(weights.values - offset if offset else weights.values),
+            "weights": self.weights.add(values - offset if offset else values),
             "sources": self.tables.add(spans),
             "targets": self.tables.add(targets),
         }
 
     def _convolution(
-        self, weights: Convolution, sources: np.ndarray, offset: int
+        self, weights: Convolution, sources: np.ndarray, own: slice, offset: int
     ) -> dict[str, int]:
         kernel = weights.by_input_channel()
         padded = round_up(kernel.shape[2], LANES)
         kernel = np.pad(kernel, ((0, 0), (0, 0), (0, padded - kernel.shape[2])))
 
-        source_pixel, target_pixel, tap = weights.links()
+        links = np.array(weights.links())
+        lands_at = links[1] * weights.output_shape[0]
+        source_pixel, target_pixel, tap = links[:, (lands_at >= own.start) & (lands_at < own.stop)]
         by_pixel = np.argsort(source_pixel, kind="stable")
         vectors = np.arange(0, padded, LANES)
         lands = np.add.outer(target_pixel[by_pixel] * weights.output_shape[0], vectors)

@@ -213,7 +213,7 @@ def deliver(
     plains = pointer(events.plain, place)
     silent_rows = projection.delay - step  # their spikes would come from before the sample
     # A negative exponent floors this projection's own sum, so that must be formed apart.
-    sums = row_of(memory.blocks, SCRATCH if projection.shift_down else DRIVE)
+    sums = row_of(memory.sums, SCRATCH if projection.shift_down else DRIVE)
     operations = 0
     for row in range(-1 if len(unread) else 0, rows):
         if row + 1 < len(unread):
@@ -224,7 +224,7 @@ def deliver(
         neurons = pointer(events.neurons, starts[row])
         values = pointer(events.values, starts[row])
         sent = neurons, values, count, plains[row] != 0
-        into = pointer(sums, row * pitch)
+        into = pointer(sums, row * pitch + projection.first_target)
         if kind == DENSE:
             touched = _deliver_dense(route, sent, into) if count else 0
         elif kind == SPARSE:
@@ -239,7 +239,7 @@ def deliver(
                 operations += route.fan_out[neurons[event]] * spikes
 
     if projection.shift_down:
-        drive = row_of(memory.blocks, DRIVE)
+        drive = row_of(memory.sums, DRIVE)
         for first in range(0, rows * pitch, LANES):
             total = load(sums, first, LANES)
             store(
