@@ -28,7 +28,7 @@ def brian2_standalone(workload: Workload) -> Callable[[], tuple[float, int]]:
     source = b.SpikeGeneratorGroup(inputs.shape[1], channel, step * dt)
     neurons = b.NeuronGroup(layer.size, "v : 1", threshold=f"v > {layer.threshold}", reset="v = 0")
     neurons.run_regularly(f"v *= {KEEP}", when="after_resets")
-    monitor = b.SpikeMonitor(neurons, record=False)
+    monitor = b.SpikeMonitor(neurons)
     network = b.Network(source, neurons, monitor)
     network.schedule = ["start", "groups", "thresholds", "resets", "synapses", "end"]
     for each in program.projections:
@@ -58,7 +58,9 @@ def published_cnn(path: Path, inputs: np.ndarray) -> Job:
     while (name := following[name]) != "output":
         nodes.append(graph.nodes[name])
     weights = [torch.tensor(getattr(node, "weight", 0.0)) for node in nodes]
-    frames = torch.from_numpy(inputs).float().permute(1, 0, 3, 4, 2).contiguous().permute(0, 1, 4, 2, 3)
+    frames = (
+        torch.from_numpy(inputs).float().permute(1, 0, 3, 4, 2).contiguous().permute(0, 1, 4, 2, 3)
+    )
 
     def run() -> Tensor:
         voltages: dict[int, Any] = {}

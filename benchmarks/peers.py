@@ -65,7 +65,11 @@ def snntorch_layers(program: Program) -> list[tuple[nn.Module, Any]]:
         else:
             size = recurrent.in_features
             neurons = snn.RLeaky(
-                KEEP, linear_features=size, threshold=threshold, reset_mechanism="zero"
+                KEEP,
+                linear_features=size,
+                threshold=threshold,
+                reset_mechanism="zero",
+                reset_delay=False,
             )
             neurons.recurrent = recurrent
         layers.append((synapses, neurons))

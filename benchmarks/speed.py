@@ -14,8 +14,15 @@ from benchmarks import more_peers, peers, training
 from benchmarks.timing import race, seconds
 from benchmarks.workloads import WORKLOADS, Workload
 
-_TORCH_PEERS = {"snnTorch": peers.snntorch, "SpikingJelly": peers.spikingjelly, "torch": peers.plain_torch}
-_INT8_PEERS = {"torch int8": peers.torch_int8, "onnxruntime int8": peers.onnxruntime_int8}
+_TORCH_PEERS = {
+    "snnTorch": peers.snntorch,
+    "SpikingJelly": peers.spikingjelly,
+    "torch": peers.plain_torch,
+}
+_INT8_PEERS = {"onnxruntime int8": peers.onnxruntime_int8}
+# Without VNNI, torch multiplies int8 matrices in a plain loop, twenty times slower than floats.
+if torch.cpu._is_vnni_supported():
+    _INT8_PEERS["torch int8"] = peers.torch_int8
 _STREAMED_STEPS = 1000
 
 
@@ -101,7 +108,9 @@ def in_float(samples: Path | None) -> Iterator[Row]:
         workload = WORKLOADS[case]()
         network, inputs = dequantize(workload.program), workload.inputs
         ours = {"spikeport": lambda n=network, x=inputs: sp.simulate(n, x, threads=1)}
-        yield Row(f"{case} in float", race(ours | {k: v(workload) for k, v in _TORCH_PEERS.items()}, 3))
+        yield Row(
+            f"{case} in float", race(ours | {k: v(workload) for k, v in _TORCH_PEERS.items()}, 3)
+        )
 
 
 def lava(samples: Path | None) -> Iterator[Row]:
@@ -110,7 +119,10 @@ def lava(samples: Path | None) -> Iterator[Row]:
     program, inputs = workload.program, workload.inputs
     few, more = (seconds(lambda n=n: sp.simulate(program, inputs[:n], "lava")) for n in (2, 42))
     ours = race({"spikeport": lambda: sp.simulate(program, inputs, threads=1)})
-    yield Row("W1, a sample", {"spikeport": ours["spikeport"] / len(inputs), "Lava CPU": (more - few) / 40})
+    yield Row(
+        "W1, a sample",
+        {"spikeport": ours["spikeport"] / len(inputs), "Lava CPU": (more - few) / 40},
+    )
 
 
 def trained(samples: Path | None) -> Iterator[Row]:

@@ -28,19 +28,26 @@ def _step(model: nn.Module, counts: Callable[[], Tensor], labels: Tensor) -> Job
     return run
 
 
-def jobs(sizes: tuple[int, ...], samples: int, steps: int, density: float, loop: bool) -> dict[str, Job]:
+def jobs(
+    sizes: tuple[int, ...], samples: int, steps: int, density: float, loop: bool
+) -> dict[str, Job]:
     import snntorch as snn
     from spikingjelly.activation_based import functional, layer, neuron
 
     from benchmarks.peers import JellyFeedback
 
     torch.manual_seed(0)
-    inputs, labels = (torch.rand(samples, steps, sizes[0]) < density).float(), torch.arange(samples) % 7
+    inputs, labels = (
+        (torch.rand(samples, steps, sizes[0]) < density).float(),
+        torch.arange(samples) % 7,
+    )
     time_first = inputs.transpose(0, 1).contiguous()
     ours, snntorch, jelly = nn.Sequential(), nn.Sequential(), nn.Sequential()
     for index, (fan_in, size) in enumerate(itertools.pairwise(sizes)):
         recurrent = loop and not index
-        linears = [kind(fan_in, size, bias=False) for kind in (SpikeLinear, nn.Linear, layer.Linear)]
+        linears = [
+            kind(fan_in, size, bias=False) for kind in (SpikeLinear, nn.Linear, layer.Linear)
+        ]
         for each in linears:
             each.weight.data = linears[0].weight.data * (3 if each is linears[0] else 1)
         ours.extend([linears[0], LIF(recurrent=size if recurrent else None)])

@@ -1,4 +1,4 @@
-"""Fast paths for training in float32 on the CPU. Elsewhere, plain torch operations do the same."""
+"""A LIF layer's steps as one kernel each way, for float32 on the CPU."""
 
 from typing import Any
 
@@ -6,10 +6,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from spikeport.neuro_sim.engine.events import append_set_bits
-from spikeport.neuro_sim.engine.jit import inline, kernel
-from spikeport.neuro_sim.engine.layout import WORD
-from spikeport.neuro_sim.engine.vectors import bits, load, pointer
+from spikeport.neuro_sim.engine.jit import kernel
+from spikeport.train.bags import Bags, weight_gradient
 
 
 def applies(*tensors: Tensor) -> bool:
@@ -121,97 +119,12 @@ class Scan(torch.autograd.Function):
         if feedback is None:
             return result, None, None
         earlier = torch.nn.functional.pad(spikes[:, :-1], (0, 0, 1, 0))
-        return result, _weight_gradient(Bags(earlier.flatten(0, 1)), result.flatten(0, 1)), None
+        return (
+            result,
+            weight_gradient(Bags(earlier.flatten(0, 1), size), result.flatten(0, 1)),
+            None,
+        )
 
 
 def _spans(steps: int, feedback: Tensor | None) -> list[tuple[int, int]]:
     return [(0, steps)] if feedback is None else [(step, step + 1) for step in range(steps)]
-
-
-@kernel
-def _list_nonzero(rows: np.ndarray, starts: np.ndarray, columns: np.ndarray) -> bool:
-    """False if there are more than `columns` has room for."""
-    size, end = rows.shape[1], 0
-    for row in range(len(rows)):
-        if end + size + WORD > len(columns):
-            return False
-        for first in range(0, size - WORD + 1, WORD):
-            word = bits(load(pointer(rows, row * size), first, WORD) != 0)
-            end = append_set_bits(word, first, pointer(columns, 0), end)
-        for column in range(size - size % WORD, size):
-            columns[end] = column
-            end += rows[row, column] != 0
-        starts[row + 1] = end
-    return True
-
-
-@inline
-def _add_scaled(into: Any, source: Any, gain: Any, size: int) -> None:
-    for index in range(size):
-        into[index] += gain * source[index]
-
-
-@kernel
-def _bag_product(
-    rows: np.ndarray,
-    starts: np.ndarray,
-    columns: np.ndarray,
-    by_column: np.ndarray,
-    by_row: np.ndarray,
-    forward: bool,
-) -> None:
-    """by_row += rows @ by_column; or backward, by_column += rows.T @ by_row."""
-    size = by_row.shape[1]
-    for row in range(len(rows)):
-        own = pointer(by_row, row * size)
-        for event in range(starts[row], starts[row + 1]):
-            other, gain = (
-                pointer(by_column, columns[event] * size),
-                np.float32(rows[row, columns[event]]),
-            )
-            if forward:
-                _add_scaled(own, other, gain, size)
-            else:
-                _add_scaled(other, own, gain, size)
-
-
-class Bags:
-    """Each row's non-zero columns, if they are few enough to beat a matrix product."""
-
-    _MOST_DENSITY = 0.15
-
-    def __init__(self, rows: Tensor) -> None:
-        self.rows = rows.contiguous()
-        values = self.rows.numpy(force=True)
-        room = int(values.size * self._MOST_DENSITY) + values.shape[1] + WORD
-        self.arrays = values, np.zeros(len(values) + 1, np.int64), np.empty(room, np.int32)
-        self.sparse = _list_nonzero(*self.arrays)
-
-
-def _weight_gradient(bags: Bags, gradient: Tensor) -> Tensor:
-    if not bags.sparse:
-        return gradient.T @ bags.rows.float()
-    by_column = torch.zeros(bags.rows.shape[1], gradient.shape[1])
-    _bag_product(*bags.arrays, by_column.numpy(), gradient.contiguous().numpy(), False)
-    return by_column.T
-
-
-class SparseProduct(torch.autograd.Function):
-    """rows @ weights.T, for rows that are mostly zero."""
-
-    @staticmethod
-    def forward(context: Any, rows: Tensor, weights: Tensor) -> Tensor:
-        context.bags = bags = Bags(rows)
-        context.save_for_backward(rows, weights)
-        if not bags.sparse:
-            return rows.float() @ weights.T
-        result = torch.zeros(len(rows), len(weights))
-        _bag_product(*bags.arrays, weights.T.contiguous().numpy(force=True), result.numpy(), True)
-        return result
-
-    @staticmethod
-    @torch.autograd.function.once_differentiable
-    def backward(context: Any, gradient: Tensor) -> tuple[Tensor | None, Tensor]:
-        _, weights = context.saved_tensors
-        by_rows = gradient @ weights if context.needs_input_grad[0] else None
-        return by_rows, _weight_gradient(context.bags, gradient)

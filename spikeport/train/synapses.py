@@ -2,6 +2,7 @@ import torch
 from torch import Tensor, nn
 
 from spikeport.train import fused
+from spikeport.train.bags import SparseProduct
 
 
 class SpikeLinear(nn.Linear):
@@ -17,5 +18,5 @@ class SpikeLinear(nn.Linear):
         if not (fast and torch.is_grad_enabled() and spikes.shape[-1] == self.in_features):
             return super().forward(spikes.to(self.weight.dtype))
         rows = spikes.reshape(-1, self.in_features)
-        drive: Tensor = fused.SparseProduct.apply(rows, self.weight).reshape(*spikes.shape[:-1], -1)
+        drive: Tensor = SparseProduct.apply(rows, self.weight).reshape(*spikes.shape[:-1], -1)
         return drive if self.bias is None else drive + self.bias

@@ -21,7 +21,15 @@ from spikeport.neuro_sim.engine.layout import (
     WIDE_SUMS,
     WRAPS,
 )
-from spikeport.neuro_sim.engine.vectors import anywhere, bits, convert, count_ones, load_like, where
+from spikeport.neuro_sim.engine.vectors import (
+    anywhere,
+    bits,
+    convert,
+    count_ones,
+    likely,
+    load_like,
+    where,
+)
 
 _NEGLIGIBLE = 1e-30
 
@@ -66,18 +74,17 @@ def _integrate_integers(
 ) -> tuple[Any, Any]:
     calm, keeps_current, leaks, real = dynamics  # `real` has a bit for each lane with a neuron
     arriving = drive << STATE_SHIFT
-    bias = load_like(parameters, BIAS, drive)
     sizes = (arriving + calm) | (voltage + calm)
     if keeps_current:
         sizes |= current + calm
-    if not anywhere(sizes & -2 * calm):
+    if likely(not anywhere(sizes, -2 * calm)):
         if keeps_current:
             arriving += current + _lost(
                 current, load_like(parameters, CURRENT_DECAY, drive), current < 0
             )
         if leaks:
             voltage += _lost(voltage, load_like(parameters, VOLTAGE_DECAY, drive), voltage < 0)
-        return arriving, voltage + arriving + bias
+        return arriving, voltage + arriving + load_like(parameters, BIAS, drive)
 
     if keeps_current:
         arriving += _decay_any(current, load_like(parameters, CURRENT_DECAY, drive))
@@ -86,7 +93,7 @@ def _integrate_integers(
     current = where(above, arriving - 2**24, where(below, arriving + 2**24, arriving))
     if leaks:
         voltage = _decay_any(voltage, load_like(parameters, VOLTAGE_DECAY, drive))
-    voltage += current + bias
+    voltage += current + load_like(parameters, BIAS, drive)
     counters[WIDE_SUMS] += count_ones(
         bits(_outside(drive, -SYNAPTIC_LIMIT - 1, SYNAPTIC_LIMIT)) & real
     )

@@ -7,11 +7,12 @@ import numpy as np
 from spikeport.neuro_sim.engine.jit import by_arithmetic, inline
 from spikeport.neuro_sim.engine.layout import HISTORY_ROWS, LANES, USED_ROWS, WORD, Events, Frames
 from spikeport.neuro_sim.engine.vectors import (
+    afresh,
     anywhere,
     bits,
-    can_compress,
     convert,
     count_ones,
+    has_feature,
     head,
     item_size,
     load,
@@ -22,10 +23,11 @@ from spikeport.neuro_sim.engine.vectors import (
     store,
 )
 
-# For each byte, the positions of its set bits, then filler.
-_SET_BITS = np.array(
-    [sorted(range(8), key=lambda bit: not byte >> bit & 1) for byte in range(256)], np.int32
-)
+# For each place of a byte in a word, and each byte: the positions of its set bits, then filler.
+_SET_BITS = np.add.outer(
+    range(0, WORD, 8),
+    [sorted(range(8), key=lambda bit: not byte >> bit & 1) for byte in range(256)],
+).astype(np.uint8)
 _FEW = 4
 _READ_AHEAD_BYTES = 4096
 
@@ -37,10 +39,11 @@ def _append_by_table(word: int, first_neuron: int, neurons: Any, end: int) -> in
             neurons[end + slot] = first_neuron + lowest_one(word)
             word &= word - 1
     else:
-        cursor = end
+        cursor, table = end, afresh(pointer(_SET_BITS, 0))
         for shift in range(0, WORD, 8):
             byte = word >> shift & 255
-            store(neurons, cursor, load(pointer(_SET_BITS, 0), byte * 8, 8) + shift + first_neuron)
+            positions = convert(load(table, (shift * 32 + byte) * 8, 8), np.int32)
+            store(neurons, cursor, positions + first_neuron)
             cursor += count_ones(byte)
     return end + count
 
@@ -56,7 +59,7 @@ def _append_by_compressing(word: int, first_neuron: int, neurons: Any, end: int)
 
 # List the neurons whose bits are set, and return the new end. Up to WORD entries of filler are
 # written past it: a fixed amount of work beats a mispredicted branch for each spike.
-append_set_bits = inline(_append_by_compressing if can_compress() else _append_by_table)
+append_set_bits = inline(_append_by_compressing if has_feature("avx512vbmi2") else _append_by_table)
 
 # Non-zero where a value is neither zero nor one.
 _not_binary = by_arithmetic(
@@ -88,7 +91,7 @@ def _scan(frame: Any, size: int, ahead: int, neurons: Any, end: int) -> tuple[in
         first += WORD
     prefetch(frame, first + ahead)
     unseen = bits(last != 0) & (-1 << (first + WORD - size))
-    return append_set_bits(unseen, size - WORD, neurons, end), not anywhere(others)
+    return append_set_bits(unseen, size - WORD, neurons, end), not anywhere(others, -1)
 
 
 @inline

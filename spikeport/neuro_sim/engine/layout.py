@@ -24,7 +24,7 @@ BLOCK = 10 * WORD
 
 RESET_TO_VALUE, RESET_BY_SUBTRACTION = 0, 1
 NOW, NEXT, BOTH = 0, 1, 2
-DENSE, SPARSE, CONVOLUTION = 0, 1, 2
+DENSE, SPARSE, PACKED, CONVOLUTION = range(4)
 
 # Columns of the counters, kept per sample and layer.
 ACS, MACS, SPIKES, WIDE_SUMS, WRAPS, SATURATIONS = range(6)

@@ -40,13 +40,21 @@ from spikeport.neuro_sim.engine.vectors import (
     bits,
     convert,
     filled,
+    has_feature,
+    lanes_of,
     load,
     load_like,
     pointer,
     row_of,
     store,
+    viewed_as,
     where,
 )
+
+_PLAIN = True, False, False  # simple, keeps its current, traced
+_HALF = WORD // 2
+# As many neurons as keep their state in registers.
+_AT_ONCE = WORD if has_feature("avx512f") else _HALF
 
 
 @inline
@@ -92,6 +100,14 @@ def _fire(layer: Any, before: Any, voltage: Any, parameters: Any) -> tuple[Any, 
 
 
 @inline
+def _keep_bits(word: Any, first: int, like: Any, sent: int) -> None:
+    if lanes_of(like) == _HALF:
+        viewed_as(word, np.uint32)[first // _HALF % 2] = sent
+    else:
+        word[0] = sent
+
+
+@inline
 def _update_word(
     layer: Any,
     memory: Memory,
@@ -99,14 +115,14 @@ def _update_word(
     first: int,
     like: Any,
     rows: int,
-    traced: bool,
+    form: tuple[bool, bool, bool],
     counters: Any,
 ) -> None:
     """Take as many neurons as `like` has lanes through `rows` steps, their state in registers."""
     left = layer.size - first
-    real = -1 if left >= WORD else (1 << left) - 1
-    dynamics = layer.calm, layer.keeps_current != 0, layer.leaks != 0, real
-    simple = layer.simple != 0
+    real = -1 if left >= WORD else (1 << max(left, 0)) - 1
+    simple, keeps_current, traced = form
+    dynamics = layer.calm, keeps_current, layer.leaks != 0, real
     pitch = layer.pitch
     currents = pointer(row_of(memory.state, CURRENT), layer.state + first)
     voltages = pointer(row_of(memory.state, VOLTAGE), layer.state + first)
@@ -122,15 +138,15 @@ def _update_word(
         if simple:
             spikes = voltage > load_like(parameters, THRESHOLD, like)
             voltage = where(spikes, load_like(parameters, RESET_LEVEL, like), voltage)
-            words[row] = bits(spikes) & real
+            _keep_bits(pointer(words, row), first, like, bits(spikes) & real)
         else:
             messages, voltage = _fire(layer, before, voltage, parameters)
             store(pointer(row_of(memory.blocks, MESSAGES), first), row * pitch, messages)
-            words[row] = bits(messages != 0) & real
+            _keep_bits(pointer(words, row), first, like, bits(messages != 0) & real)
         if traced:
             store(row_of(memory.blocks, CURRENTS), row * pitch + first, current)
             store(row_of(memory.blocks, VOLTAGES), row * pitch + first, voltage)
-    if layer.keeps_current:
+    if keeps_current:
         store(currents, 0, current)
     store(voltages, 0, voltage)
 
@@ -141,14 +157,20 @@ def update(plan: Plan, index: int, memory: Memory, rows: int, counters: Any) -> 
     layer = plan.layers[np.uint64(index)]
     skipped = layer.first // WORD * layer.parameter_stride
     parameters = pointer(plan.parameters, layer.parameters + skipped)
-    traced = row_of(memory.outputs, index)[1] != 0
+    form = layer.simple != 0, layer.keeps_current != 0, row_of(memory.outputs, index)[1] != 0
     if layer.first < layer.size <= LANES:
         few = load(parameters, 0, LANES)
-        _update_word(layer, memory, parameters, 0, few, rows, traced, counters)
+        _update_word(layer, memory, parameters, 0, few, rows, form, counters)
         return
-    word = load(parameters, 0, WORD)
-    for first in range(layer.first, layer.end, WORD):
-        _update_word(layer, memory, parameters, first, word, rows, traced, counters)
+    like = load(parameters, 0, _AT_ONCE)
+    for word in range(layer.first, layer.end, WORD):
+        for lane in range(0, WORD, _AT_ONCE):
+            own = pointer(parameters, lane)
+            # The commonest form gets a copy of its own, in which the other cases fold away.
+            if form == _PLAIN:
+                _update_word(layer, memory, own, word + lane, like, rows, _PLAIN, counters)
+            else:
+                _update_word(layer, memory, own, word + lane, like, rows, form, counters)
         parameters = pointer(parameters, layer.parameter_stride)
 
 

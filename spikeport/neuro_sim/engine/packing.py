@@ -25,6 +25,7 @@ from spikeport.neuro_sim.engine.layout import LANES, TILE_WIDTHS, WORD, Plan
 
 _CACHE_LINE = 64
 _MOST_DENSE_TARGETS = 2**23  # the kernel counts the synapses of 256 rows in 32 bits
+_MOST_PACKED_TARGETS = 2**23
 _BLOCK_VALUES = 6144
 
 
@@ -238,12 +239,13 @@ class _Packer:
             del before
             values, targets = values[kept], targets[kept]
         spans = np.stack([starts[sources], starts[sources + 1]], axis=1)
-        return {
-            "kind": layout.SPARSE,
-            "weights": self.weights.add(values - offset if offset else values),
-            "sources": self.tables.add(spans),
-            "targets": self.tables.add(targets),
-        }
+        values = values - offset if offset else values
+        fields = {"kind": layout.SPARSE, "sources": self.tables.add(spans)}
+        if self.integer and weights.target_count <= _MOST_PACKED_TARGETS:
+            targets = targets << 8
+            targets |= values.astype(np.uint8)
+            return fields | {"kind": layout.PACKED, "targets": self.tables.add(targets)}
+        return fields | {"weights": self.weights.add(values), "targets": self.tables.add(targets)}
 
     def _convolution(
         self, weights: Convolution, sources: np.ndarray, own: slice, offset: int

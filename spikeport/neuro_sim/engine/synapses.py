@@ -8,17 +8,19 @@ from spikeport.neuro_sim.engine.arithmetic import shift_down, shift_up
 from spikeport.neuro_sim.engine.events import read_frame
 from spikeport.neuro_sim.engine.jit import by_arithmetic, inline
 from spikeport.neuro_sim.engine.layout import (
+    CONVOLUTION,
     DENSE,
     DRIVE,
     LANES,
+    PACKED,
     SCRATCH,
-    SPARSE,
     TILE_WIDTHS,
     Events,
     Memory,
     Plan,
 )
 from spikeport.neuro_sim.engine.vectors import (
+    afresh,
     as_pairs,
     convert,
     filled,
@@ -34,7 +36,7 @@ from spikeport.neuro_sim.engine.vectors import (
 
 _NARROW, _MEDIUM, _WIDE = TILE_WIDTHS
 _ROWS_IN_16_BITS = 256  # 256 * -128 and 256 * 127 both fit int16
-_EVENTS_AHEAD = 4
+_EVENTS_AHEAD = 2
 
 
 class _Route(NamedTuple):
@@ -50,8 +52,20 @@ class _Route(NamedTuple):
     shift_up: int
 
 
-def _sum_byte_rows(tile: Any, like: Any, fan_out: Any, neurons: Any, count: int) -> tuple[Any, Any]:
-    """Sum up to 256 rows, two weights at a time.
+@inline
+def _add_sums(route: _Route, sums: Any, count: int, drive: Any) -> None:
+    widened, drive = convert(sums, np.int32), afresh(drive)
+    if route.weight_offset | route.shift_up:
+        scaled = (widened + route.weight_offset * count) << route.shift_up
+        store(drive, 0, load_like(drive, 0, sums) + scaled)
+    else:
+        store(drive, 0, load_like(drive, 0, sums) + widened)
+
+
+def _add_byte_rows(
+    tile: Any, like: Any, route: _Route, neurons: Any, count: int, drive: Any
+) -> int:
+    """Add up to 256 rows, two weights at a time.
 
     Each int16 holds a weight of the row's first half plus 128 in its low byte, and one of the
     second half in its high byte. Summing the high bytes and the whole words gives both, in three
@@ -66,22 +80,25 @@ def _sum_byte_rows(tile: Any, like: Any, fan_out: Any, neurons: Any, count: int)
         widened += convert(row, np.int16)
         words += as_pairs(row)
         highs += as_pairs(row) >> 8
-        synapses = np.int32(synapses + fan_out[neurons[event]])
+        synapses = np.int32(synapses + route.fan_out[neurons[event]])
     if width == _NARROW:
-        return convert(widened, np.int32), synapses
-    lows = words - (highs << 8) - 128 * count
-    return convert(join(lows, highs), np.int32), synapses
+        _add_sums(route, widened, count, drive)
+    else:
+        _add_sums(route, words - (highs << 8) - 128 * count, count, drive)
+        _add_sums(route, highs, count, pointer(drive, width // 2))
+    return int(synapses)
 
 
-def _sum_float_rows(
-    tile: Any, like: Any, fan_out: Any, neurons: Any, count: int
-) -> tuple[Any, int]:
+def _add_float_rows(
+    tile: Any, like: Any, route: _Route, neurons: Any, count: int, drive: Any
+) -> int:
     total = filled(like, 0)
     synapses = 0
     for event in range(count):
         total += load_like(tile, neurons[event] * lanes_of(like), like)
-        synapses += fan_out[neurons[event]]
-    return total, synapses
+        synapses += route.fan_out[neurons[event]]
+    store(drive, 0, load_like(afresh(drive), 0, like) + total)
+    return synapses
 
 
 def _byte_row(tile: Any, like: Any, source: int) -> Any:
@@ -91,7 +108,7 @@ def _byte_row(tile: Any, like: Any, source: int) -> Any:
     return convert(join((as_pairs(row) & 255) - 128, as_pairs(row) >> 8), np.int32)
 
 
-_sum_rows = by_arithmetic(_sum_byte_rows, _sum_float_rows)
+_add_rows = by_arithmetic(_add_byte_rows, _add_float_rows)
 _row = by_arithmetic(
     _byte_row, lambda tile, like, source: load_like(tile, source * lanes_of(like), like)
 )
@@ -109,12 +126,7 @@ def _add_tile(route: _Route, tile: Any, like: Any, sent: Any, drive: Any) -> int
         return 0
     synapses = 0
     while True:
-        rows = min(count, _ROWS_IN_16_BITS)
-        total, touched = _sum_rows(tile, like, route.fan_out, neurons, rows)
-        if route.weight_offset | route.shift_up:
-            total = shift_up(total + route.weight_offset * rows, route.shift_up)
-        store(drive, 0, load_like(drive, 0, like) + total)
-        synapses += touched
+        synapses += _add_rows(tile, like, route, neurons, min(count, _ROWS_IN_16_BITS), drive)
         if count <= _ROWS_IN_16_BITS:
             return synapses
         count -= _ROWS_IN_16_BITS
@@ -139,20 +151,33 @@ def _deliver_dense(route: _Route, sent: Any, drive: Any) -> int:
 
 
 @inline
-def _deliver_sparse(route: _Route, sent: Any, drive: Any) -> int:
-    """`sources` holds each source's first and last-plus-one synapse."""
+def _deliver_sparse(route: _Route, sent: Any, drive: Any, packed: bool) -> int:
+    """`sources` holds each source's first and last-plus-one synapse.
+
+    Loads bound this loop. Where they fit, a target is `packed` with its weight as the low byte.
+    """
     neurons, values, count, plain = sent
     spans, targets, weights = route.sources, route.targets, route.weights
     synapses = 0
     for event in range(count):
         coming = neurons[min(event + _EVENTS_AHEAD, count - 1)]
-        for synapse in range(spans[2 * coming], spans[2 * coming + 1], LANES):
+        for synapse in range(spans[2 * coming], spans[2 * coming + 1] + LANES - 1, LANES):
             prefetch(targets, synapse)
-            prefetch(weights, synapse)
         source = neurons[event]
         gain = (1 if plain else values[event]) * (1 << route.shift_up)
-        for synapse in range(spans[2 * source], spans[2 * source + 1]):
-            drive[targets[synapse]] += (weights[synapse] + route.weight_offset) * gain
+        reached = range(spans[2 * source], spans[2 * source + 1])
+        if not packed:
+            prefetch(weights, spans[2 * coming])
+            for synapse in reached:
+                drive[targets[synapse]] += (weights[synapse] + route.weight_offset) * gain
+        elif gain == 1 and route.weight_offset == 0:
+            for synapse in reached:
+                both = targets[synapse]
+                drive[both >> 8] += np.int8(both)
+        else:
+            for synapse in reached:
+                both = targets[synapse]
+                drive[both >> 8] += (np.int8(both) + route.weight_offset) * gain
         synapses += route.fan_out[source]
     return synapses
 
@@ -227,10 +252,10 @@ def deliver(
         into = pointer(sums, row * pitch + projection.first_target)
         if kind == DENSE:
             touched = _deliver_dense(route, sent, into) if count else 0
-        elif kind == SPARSE:
-            touched = _deliver_sparse(route, sent, into)
-        else:
+        elif kind == CONVOLUTION:
             touched = _deliver_convolution(route, sent, into)
+        else:
+            touched = _deliver_sparse(route, sent, into, kind == PACKED)
         if sent[3]:
             operations += touched
         else:
