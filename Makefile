@@ -32,7 +32,7 @@ benchmarks: .venv/.dev
 # The frameworks declare packages that they do not need here, torchvision among them.
 .venv/.dev: .venv/.runtime
 	$(PIP) --no-warn-conflicts --editable '.[dev]'
-	$(PIP) --no-deps norse nirtorch sinabs spikingjelly
+	$(PIP) --no-deps norse nirtorch sinabs spikingjelly neurobench
 	touch $@
 
 stock-lava: $(if $(PYTHON_310),.venv-lava/.ready)

@@ -10,7 +10,7 @@ import numpy as np
 import torch
 
 import spikeport as sp
-from benchmarks import more_peers, peers, training
+from benchmarks import energy, more_peers, peers, training
 from benchmarks.timing import race, seconds
 from benchmarks.workloads import WORKLOADS, Workload
 
@@ -130,8 +130,14 @@ def trained(samples: Path | None) -> Iterator[Row]:
         yield Row(f"Training {case}", race(training.jobs(*shape), 15))
 
 
+def reported(samples: Path | None) -> Iterator[Row]:
+    times = energy.times()
+    for case, ours in (("W1, energy report", "tables"), ("W1, energy report as HTML", "page")):
+        yield Row(case, {"spikeport": times[ours], "NeuroBench": times["NeuroBench"]})
+
+
 GROUPS: dict[str, Callable[[Path | None], Iterator[Row]]] = {
-    each.__name__: each for each in (batches, streamed, in_float, lava, trained, sparse)
+    each.__name__: each for each in (batches, streamed, in_float, lava, trained, reported, sparse)
 }
 
 

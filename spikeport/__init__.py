@@ -14,7 +14,8 @@ _HOMES = {
     "graph": ("Network", "Program"),
     "neuro_sim.data": ("load_data",),
     "neuro_sim.events": ("Events",),
-    "neuro_sim.energy": ("EnergyReport", "energy_report"),
+    "report.energy": ("EnergyReport", "energy_report"),
+    "report.save": ("save_reports",),
     "neuro_sim.result": ("Result",),
     "neuro_sim.simulate": ("simulate",),
     "neuro_sim.stream": ("Stream",),
@@ -39,6 +40,7 @@ __all__ = [
     "load",
     "load_data",
     "quantize",
+    "save_reports",
     "simulate",
     "verify",
 ]
@@ -49,13 +51,14 @@ if TYPE_CHECKING:
     from spikeport.errors import SpikeportError, SpikeportWarning
     from spikeport.graph import Network, Program
     from spikeport.neuro_sim.data import load_data
-    from spikeport.neuro_sim.energy import EnergyReport, energy_report
     from spikeport.neuro_sim.events import Events
     from spikeport.neuro_sim.result import Result
     from spikeport.neuro_sim.simulate import simulate
     from spikeport.neuro_sim.stream import Stream
     from spikeport.neuro_sim.verify import Verification, verify
     from spikeport.quantization import compare, quantize
+    from spikeport.report.energy import EnergyReport, energy_report
+    from spikeport.report.save import save_reports
 else:
 
     def __getattr__(name: str) -> Any:

@@ -74,3 +74,8 @@ def replacing(path: PathLike) -> Iterator[Path]:
         with draft.open("rb+") as written:
             os.fsync(written.fileno())
         draft.replace(target)
+
+
+def spreadsheet_text(text: str) -> str:
+    """For a CSV cell. A spreadsheet would run what begins like a formula."""
+    return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text

@@ -40,13 +40,11 @@ Steps = Annotated[int | None, typer.Option(min=1, help="Events: cut or pad to th
 Threads = Annotated[int | None, typer.Option(help="Engine threads. Default: all cores.")]
 
 
-def console(stderr: bool = False) -> Console:
+def console() -> Console:
+    """For progress, which goes to stderr."""
     from rich.console import Console
 
-    piped = not (sys.stderr if stderr else sys.stdout).isatty()
-    return Console(
-        stderr=stderr, markup=False, emoji=False, highlight=False, width=200 if piped else None
-    )
+    return Console(stderr=True, markup=False, emoji=False, highlight=False)
 
 
 def show(as_json: bool, data: Any, *parts: Any) -> None:
@@ -54,11 +52,9 @@ def show(as_json: bool, data: Any, *parts: Any) -> None:
     if as_json:
         print(json.dumps(data, indent=2))
         return
-    for part in parts:
-        if isinstance(part, str):
-            print(part)
-        else:
-            console().print(part)
+    from spikeport.report.terminal import as_text
+
+    print(as_text(parts))
 
 
 def show_notes(notes: tuple[str, ...]) -> None:
@@ -68,7 +64,7 @@ def show_notes(notes: tuple[str, ...]) -> None:
 
 @contextmanager
 def working(message: str) -> Iterator[Any]:
-    with console(stderr=True).status(message) as status:
+    with console().status(message) as status:
         yield status
 
 

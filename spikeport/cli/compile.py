@@ -56,7 +56,7 @@ def command(
     from rich.text import Text
 
     import spikeport as sp
-    from spikeport.report.terminal import fidelity_table, model_table
+    from spikeport.report.model_tables import fidelity_blocks, model_table
 
     check_apart(output, model, calibrate, test, weights)
     graph: Any = None
@@ -104,6 +104,6 @@ def command(
     show(
         as_json,
         {"output": str(output), "overflow_proved": proved} | fidelity.to_dict(),
-        fidelity_table(fidelity, "test" if held_out else "calibration", proved),
+        *fidelity_blocks(fidelity, "test" if held_out else "calibration", proved),
         f"Wrote {output}",
     )

@@ -27,7 +27,7 @@ def command(
     from spikeport.files import replacing
     from spikeport.pulses.encoding import LtsEncoder
     from spikeport.pulses.simulator import simulate_trains
-    from spikeport.report.terminal import energy_table
+    from spikeport.report.energy_tables import energy_blocks
 
     require_extra("all", "torch", "brian2", "asteval", "networkx")
     from spikeport.train.pulse_models import PAPER_NOISE, train_recognizer
@@ -38,7 +38,7 @@ def command(
     test = simulate_trains(_TEST_TRAINS, _TEST_PULSES, _TEST_NOISE, _TEST_NOISE, seed=fresh)
     calibration, inputs = (encoder(each.arrivals, each.widths) for each in (known, test))
 
-    with Progress(console=console(stderr=True)) as progress:
+    with Progress(console=console()) as progress:
         task = progress.add_task("Train in torch", total=batches)
         module = train_recognizer(encoder, batches, seed, lambda loss: progress.advance(task))
 
@@ -67,7 +67,8 @@ def command(
         "float": in_float.accuracy(test.labels),
         "integer": in_integers.accuracy(test.labels),
     }
-    energy = sp.energy_report(in_integers)
+    energy = sp.energy_report(in_integers, name="Pulse recognizer")
+    energy.save(output / "report.html", verification)
     show(
         as_json,
         {
@@ -76,11 +77,11 @@ def command(
             "energy": energy.to_dict(),
             "output": str(output),
         },
-        f"\nAccuracy on {_TEST_TRAINS:,} fresh trains of {_TEST_PULSES} pulses "
-        f"(missing rate {_TEST_NOISE}, spurious rate {_TEST_NOISE})",
-        f"  float    {accuracy['float']:.2%}\n  integer  {accuracy['integer']:.2%}\n",
-        f"{verification}\n",
-        energy_table(energy),
-        f"\nWrote pulses.spk, test.npz and the Lava package lava/ in {output}",
+        f"Accuracy on {_TEST_TRAINS:,} fresh trains of {_TEST_PULSES} pulses "
+        f"(missing rate {_TEST_NOISE}, spurious rate {_TEST_NOISE})\n"
+        f"  float    {accuracy['float']:.2%}\n  integer  {accuracy['integer']:.2%}",
+        str(verification),
+        *energy_blocks([energy]),
+        f"Wrote pulses.spk, test.npz, report.html and the Lava package lava/ in {output}",
     )
     raise typer.Exit(0 if verification.ok else 1)

@@ -1,26 +1,88 @@
-from typing import Annotated
+from pathlib import Path
+from typing import Annotated, Any
 
 import typer
 
-from spikeport.cli.common import DataFile, Dt, Json, ModelFile, Reset, Threads, show
+from spikeport.cli import torch_model
+from spikeport.cli.common import (
+    Bin,
+    Dt,
+    Graded,
+    Json,
+    Reset,
+    Steps,
+    Threads,
+    check_apart,
+    read_data,
+    show,
+    show_notes,
+)
+from spikeport.errors import SpikeportError, check_choice
+
+Output = Annotated[Path | None, typer.Option(metavar="FILE")]
 
 
 def command(
-    model: ModelFile,
-    data: DataFile,
+    files: Annotated[
+        list[Path],
+        typer.Argument(
+            metavar="MODEL... DATA",
+            help="Each MODEL is .spk, .nir, .net or FILE.py:FACTORY, which may be an ordinary one.",
+        ),
+    ],
     costs: Annotated[str, typer.Option(help="45nm, 45nm-fp32, loihi1 or a TOML file.")] = "45nm",
+    per: Annotated[str, typer.Option(help="Print means per sample or per step.")] = "sample",
+    html: Output = None,
+    csv: Output = None,
+    latex: Output = None,
+    plot: Annotated[Path | None, typer.Option(metavar="FILE", help=".png, .svg or .pdf")] = None,
+    verify: Annotated[bool, typer.Option("--verify", help="Verify the first model too.")] = False,
     threads: Threads = None,
     dt: Dt = None,
     reset: Reset = None,
+    graded: Graded = False,
+    bin_width: Bin = None,
+    steps: Steps = None,
     as_json: Json = False,
 ) -> None:
-    """Run a model, count its operations per layer, and price them."""
-    from spikeport.api import load
-    from spikeport.neuro_sim.data import load_data
-    from spikeport.neuro_sim.energy import energy_report
-    from spikeport.neuro_sim.simulate import simulate
-    from spikeport.report.terminal import energy_table
+    """Run models, count their operations per layer, and price them."""
+    import spikeport as sp
+    from spikeport.neuro_sim.costs import load_costs
+    from spikeport.report.energy_tables import energy_blocks
+    from spikeport.report.save import as_data, save_reports
 
-    result = simulate(load(model, dt, reset), load_data(data).inputs, threads=threads)
-    report = energy_report(result, costs)
-    show(as_json, report.to_dict(), energy_table(report))
+    *models, data = files
+    if not models:
+        raise SpikeportError("Energy is measured by running a model: give MODEL and DATA.")
+    check_choice("--per", per, ("sample", "step"))
+    prices = load_costs(costs)
+    wanted = {".html": html, ".csv": csv, ".tex": latex, None: plot}
+    outputs = {kind: path for kind, path in wanted.items() if path}
+    for path in outputs.values():
+        check_apart(path, *files)
+
+    def measure(model: Path) -> Any:
+        name = model.name if [each.name for each in models].count(model.name) == 1 else str(model)
+        if torch_model.is_factory(model):
+            module, example = torch_model.build_module(model, None)
+            inputs = read_data(data, None, bin_width, steps).inputs
+            example = inputs if example is None else example
+            if not torch_model.spikes(module):
+                return sp.energy_report(module, prices, example=example, name=name)
+            graph: Any = sp.from_torch(module, example, graded=graded or None)
+        else:
+            # Beside a NIR file, its options are not meant for the programs.
+            applies = model.suffix.lower() == ".nir" or len(models) == 1
+            graph = sp.load(model, dt, reset, graded=graded) if applies else sp.load(model)
+            inputs = read_data(data, graph, bin_width, steps).inputs
+        show_notes(graph.notes if model.suffix.lower() != ".spk" else ())
+        return sp.energy_report(sp.simulate(graph, inputs, threads=threads), prices, name=name)
+
+    reports = list(map(measure, models))
+    first = reports[0].result
+    checked = sp.verify(first and first.model, first and first.inputs) if verify else None
+    for kind, path in outputs.items():
+        save_reports(reports, path, checked, kind)
+    lines = [str(checked)] * verify + [f"Wrote {path}" for path in outputs.values()]
+    show(as_json, as_data(reports), *energy_blocks(reports, per == "step"), *lines)
+    raise typer.Exit(1 if checked is not None and not checked.ok else 0)

@@ -17,7 +17,7 @@ def command(
 ) -> None:
     """Show a model's layers, and estimate the cores, memory and chips that it needs."""
     import spikeport as sp
-    from spikeport.report.terminal import model_table, neuron_kind
+    from spikeport.report.model_tables import model_table, neuron_kind
 
     graph = sp.load(model, dt, reset)
     notes = graph.notes
@@ -33,4 +33,4 @@ def command(
     ]
     port = {"name": graph.input.name, "shape": graph.input.shape, "graded": graph.input.graded}
     summary = {"input": port, "layers": layers, "dt": graph.dt, "fit": fit.to_dict()}
-    show(as_json, summary, model_table(graph, fit), f"\n{fit}")
+    show(as_json, summary, model_table(graph, fit), str(fit))

@@ -71,4 +71,4 @@ def command(
         "predictions": result.predictions.tolist(),
         "output": output and str(output),
     }
-    show(as_json, summary, *lines)
+    show(as_json, summary, "\n".join(lines))

@@ -38,9 +38,19 @@ def build_module(model: Path, weights: Path | None) -> tuple[Any, Any]:
     if built is None:
         raise ModelError(f"{script} has no `{name}` that returns a model.")
     module, example = built if isinstance(built, tuple) and len(built) == 2 else (built, None)
+    import torch
+
+    if not isinstance(module, torch.nn.Module):
+        raise ModelError(f"{model} returns a {type(module).__name__}, not a torch module.")
     if weights:
         _load_weights(module, weights)
     return module, example
+
+
+def spikes(module: Any) -> bool:
+    from spikeport.compile.pytorch.cells import is_neuron
+
+    return any(map(is_neuron, module.modules()))
 
 
 def blank_example(module: Any, shape: str | None, steps: int | None) -> Any:

@@ -1,6 +1,7 @@
 """What each operation costs, with the source of the figures."""
 
 from dataclasses import dataclass
+from typing import Any
 
 from spikeport.files import PathLike
 from spikeport.settings import named_or_read
@@ -21,11 +22,14 @@ class Costs:
     spike_pj: float | None = None
     memory_pj: float | None = None
 
+    def synaptic_pj(self, acs: Any, macs: Any) -> Any:
+        return acs * self.ac_pj + macs * (self.mac_pj or 0)
+
 
 TABLES = {
     table.name: table
     for table in (
-        Costs("45nm", "32-bit integer arithmetic at 45 nm, as the pulse paper prices it", 0.1, 3.2),
+        Costs("45nm", "integer arithmetic at 45 nm, the figures customary in the field", 0.1, 3.2),
         Costs(
             "45nm-fp32", "float32 arithmetic at 45 nm, the figures customary in the field", 0.9, 4.6
         ),

@@ -92,6 +92,7 @@ class Result:
     counts: dict[str, Counts]
     overflows: dict[str, Overflows]
     traces: dict[str, Trace]
+    inputs: Any  # as they were given
 
     @property
     def samples(self) -> int:

@@ -76,7 +76,7 @@ def run(
     else:
         recording, events = _run_reference(model, samples, traces, backend), None
     output = events if events is not None else in_model_units(model, traces[model.output].output)
-    return Result(model, backend, output, recording.counts, recording.overflows, recorded)
+    return Result(model, backend, output, recording.counts, recording.overflows, recorded, inputs)
 
 
 class Engine:

@@ -43,7 +43,7 @@ def replay(
                     loops.append((projection, values))
                     continue
                 late = functional.pad(sent[projection.source], (0, 0, projection.delay, 0))
-                drive = drive + _apply(projection.weights, values, late[:, : result.steps])
+                drive = drive + apply_weights(projection.weights, values, late[:, : result.steps])
             drives[name] = drive.unbind(1)
         for step in range(result.steps):
             for name, layer in layers.items():
@@ -51,7 +51,7 @@ def replay(
                 for projection, values in loops:
                     if projection.target == name and projection.delay <= step:
                         earlier = layers[projection.source].outputs[step - projection.delay]
-                        drive = drive + _apply(projection.weights, values, earlier)
+                        drive = drive + apply_weights(projection.weights, values, earlier)
                 layer.advance(drive)
         sent |= {name: torch.stack(layer.outputs, dim=1) for name, layer in layers.items()}
     output = sent[network.output].reshape(result.output.shape)
@@ -88,7 +88,7 @@ class _Replayed:
         self.kept = self.keeps[:, step] * voltage
 
 
-def _apply(weights: Weights, values: Tensor, sent: Tensor) -> Tensor:
+def apply_weights(weights: Weights, values: Tensor, sent: Tensor) -> Tensor:
     if isinstance(weights, Dense):
         return functional.linear(sent, values)
     if isinstance(weights, Sparse):

@@ -1,0 +1,104 @@
+"""The energy of a forward pass, as a term for the loss."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from spikeport.api import from_torch
+from spikeport.compile.pytorch import cells
+from spikeport.compile.pytorch.run import by_sample_and_step, layer_name, tensors_in
+from spikeport.errors import ModelError
+from spikeport.files import PathLike
+from spikeport.neuro_sim.costs import Costs, load_costs
+from spikeport.neuro_sim.simulate import Engine
+from spikeport.train.replay import apply_weights
+
+
+@dataclass
+class Usage:
+    """Means per sample, known once the block has ended. Gradients flow through the spikes."""
+
+    acs: Tensor
+    macs: Tensor
+    pj: Tensor
+
+
+class EnergyMeter:
+    """Counts what `simulate` would, for any module that `from_torch` takes.
+
+        with meter(inputs) as used:
+            output = module(inputs)
+        loss = task_loss(output) + 1e-4 * used.pj
+
+    Which weights are zero is read once. After pruning, make a new meter.
+    """
+
+    def __init__(self, module: nn.Module, example: Any, costs: Costs | PathLike = "45nm") -> None:
+        self.network, self.costs = from_torch(module, example), load_costs(costs)
+        self._neurons = {
+            each: name or type(each).__name__
+            for name, each in module.named_modules()
+            if cells.is_neuron(each)
+        }
+        self._cells = {each: cells.describe(each) for each in self._neurons}
+        self._fan_outs = [
+            torch.tensor(p.weights.fan_out(), dtype=torch.float32) for p in self.network.projections
+        ]
+
+    @contextmanager
+    def __call__(self, inputs: Any) -> Iterator[Usage]:
+        """`inputs` is shaped (samples, steps, *shape), however the module takes it."""
+        frames = Engine.frames(self.network, inputs)
+        calls: dict[nn.Module, list[Tensor]] = defaultdict(list)
+
+        def keep(module: nn.Module, given: Any, result: Any) -> None:
+            sent = by_sample_and_step(tensors_in(result)[0], self._cells[module], len(frames))
+            calls[module].append(sent.reshape(*sent.shape[:2], -1))
+
+        usage = Usage(*torch.zeros(3))
+        with ExitStack() as hooks:
+            for each in self._neurons:
+                hooks.enter_context(each.register_forward_hook(keep))
+            yield usage
+        sent = self._sent(calls, frames)
+        for projection, fan_out in zip(self.network.projections, self._fan_outs, strict=True):
+            values = sent[projection.source][:, : max(frames.shape[1] - projection.delay, 0)]
+            if self.network.node(projection.source).graded:
+                usage.macs = usage.macs + (values != 0).sum((0, 1)).float() @ fan_out.to(
+                    values.device
+                ) / len(frames)
+            else:
+                usage.acs = usage.acs + values.sum((0, 1)).float() @ fan_out.to(
+                    values.device
+                ) / len(frames)
+        usage.pj = self.costs.synaptic_pj(usage.acs, usage.macs)
+
+    def _sent(self, calls: dict[nn.Module, list[Tensor]], frames: np.ndarray) -> dict[str, Tensor]:
+        network, sent = self.network, {}
+        for module, made in calls.items():
+            name = self._neurons[module]
+            uses, rest = divmod(sum(each.shape[1] for each in made), frames.shape[1])
+            if rest or (uses > 1 and name in network.nodes):
+                raise ModelError(f"{name}: the block must run the module once, on these inputs.")
+            sent |= {
+                layer_name(name, use, uses): torch.cat(made[use::uses], 1) for use in range(uses)
+            }
+        if not sent:
+            raise ModelError("The module did not run inside the meter's block.")
+        like = next(iter(sent.values()))
+        sent[network.input.name] = torch.tensor(frames, device=like.device)
+        read = {each.source for each in network.projections}
+        # The importer's own layers are ORs: max pooling, and the clock.
+        for each in (p for p in network.populations if p.name in read and p.name not in sent):
+            drive = sum(
+                apply_weights(p.weights, like.new_tensor(p.weights.values), sent[p.source].to(like))
+                for p in network.incoming(each.name)
+            )
+            sent[each.name] = (drive + like.new_tensor(each.voltage_bias)).clamp(max=1)
+        return sent
