@@ -6,7 +6,7 @@ PYTHON_310 ?= $(shell for python in python3.10 $$HOME/.pyenv/versions/3.10*/bin/
 BIN = .venv/bin
 PIP = $(BIN)/python -m pip install --quiet --constraint constraints.txt
 
-.PHONY: demo test lint benchmarks stock-lava
+.PHONY: demo test lint benchmarks stock-lava models full-size
 
 demo: .venv/.runtime
 	$(BIN)/spikeport demo
@@ -21,7 +21,6 @@ lint: .venv/.dev
 	$(BIN)/lint-imports
 
 benchmarks: .venv/.dev
-	$(PIP) --editable '.[benchmarks]'
 	$(BIN)/python -m benchmarks
 
 .venv/.runtime: pyproject.toml constraints.txt
@@ -42,3 +41,24 @@ stock-lava: $(if $(PYTHON_310),.venv-lava/.ready)
 	.venv-lava/bin/pip install --quiet lava-nc==0.10.0 h5py==3.12.1
 	.venv-lava/bin/pip install --quiet --no-deps lava-dl==0.6.0
 	touch $@
+
+# The shipped models, each from the command that made it.
+PULSE_MODELS = $(addprefix spikeport/pulses/models/,default.spk paper.spk tiny.spk interleaved.spk)
+
+models: .venv/.runtime
+	$(foreach model,$(PULSE_MODELS),$(BIN)/spikeport pulses train \
+		--recipe $(basename $(notdir $(model))) -o $(model) &&) true
+	$(BIN)/spikeport waveforms train -o spikeport/cnn_edge/models/default.onnx
+	$(BIN)/spikeport waveforms train --architecture iifnet56 --width 0.125 --size 64 \
+		--preset narrow --steps 1200 -o spikeport/cnn_edge/models/iifnet-slim.onnx
+
+# The paper's full size, for a GPU. If it is cut short, run it again and it goes on.
+full-size: build/iifnet56.txt build/resnet50.txt
+
+build/%.onnx: | .venv/.runtime
+	$(BIN)/spikeport waveforms train --architecture $* --preset aligned --steps 6000 -o $@
+
+build/%.txt: build/%.onnx
+	$(BIN)/python -m benchmarks.waveforms $< > $@.part && mv $@.part $@ && cat $@
+
+.SECONDARY:

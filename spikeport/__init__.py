@@ -9,7 +9,7 @@ __version__ = "0.1.0"
 _HOMES = {
     "api": ("export", "fit", "from_torch", "load"),
     "compile.quantizer.fidelity": ("Fidelity",),
-    "quantization": ("compare", "quantize"),
+    "quantization": ("compare", "quantize", "sweep_bits"),
     "errors": ("SpikeportError", "SpikeportWarning"),
     "graph": ("Network", "Program"),
     "neuro_sim.data": ("load_data",),
@@ -42,6 +42,7 @@ __all__ = [
     "quantize",
     "save_reports",
     "simulate",
+    "sweep_bits",
     "verify",
 ]
 
@@ -56,7 +57,7 @@ if TYPE_CHECKING:
     from spikeport.neuro_sim.simulate import simulate
     from spikeport.neuro_sim.stream import Stream
     from spikeport.neuro_sim.verify import Verification, verify
-    from spikeport.quantization import compare, quantize
+    from spikeport.quantization import compare, quantize, sweep_bits
     from spikeport.report.energy import EnergyReport, energy_report
     from spikeport.report.save import save_reports
 else:

@@ -79,3 +79,20 @@ def replacing(path: PathLike) -> Iterator[Path]:
 def spreadsheet_text(text: str) -> str:
     """For a CSV cell. A spreadsheet would run what begins like a formula."""
     return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text
+
+
+def decoded(contents: bytes) -> str:
+    """Text as editors and spreadsheets save it."""
+    from charset_normalizer import from_bytes
+
+    return str(
+        from_bytes(contents, cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=1.0).best() or ""
+    )
+
+
+def check_writable(path: PathLike) -> None:
+    """Before long work, so that it is not lost at the end."""
+    if Path(path).is_dir():
+        raise FileError(f"Cannot write {path}: it is a folder.")
+    with draft_beside(Path(path).resolve()) as draft:
+        draft.touch()

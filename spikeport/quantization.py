@@ -1,12 +1,13 @@
 """The public functions of the quantizer, which hand it the simulator."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
+from spikeport.cluster import run_jobs
 from spikeport.compile.ports import port_for
 from spikeport.compile.quantizer import fidelity
 from spikeport.compile.quantizer.budget import shrink
@@ -77,6 +78,28 @@ def compare(network: Network, program: Program, inputs: Any, labels: Any = None)
     count = Samples(network, inputs).count
     known = None if labels is None else checked_labels(network, labels, count)
     return fidelity.measure(network, program, Engine, inputs, known)
+
+
+def sweep_bits(
+    network: Network,
+    calibration: Any,
+    inputs: Any,
+    labels: Any = None,
+    bits: Iterable[int] = range(2, 9),
+    target: Target | PathLike = "loihi2",
+    cluster: Any = None,
+) -> dict[int, Fidelity]:
+    """Quantize at each width, and compare with float on `inputs`. `cluster` is as in `simulate`."""
+    widths = list(dict.fromkeys(bits))
+    shared = network, calibration, inputs, labels, load_target(target)
+    return dict(zip(widths, run_jobs(_at_width, shared, widths, cluster), strict=True))
+
+
+def _at_width(shared: Any, bits: int) -> Fidelity:
+    network, calibration, inputs, labels, target = shared
+    return compare(
+        network, quantize(network, calibration, bits, target, check=False), inputs, labels
+    )
 
 
 def prepare(

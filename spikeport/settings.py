@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, TypeVar, get_args
 
 from spikeport.errors import FileError, SpikeportError
-from spikeport.files import PathLike, reading
+from spikeport.files import PathLike, decoded, reading
 
 Table = TypeVar("Table")
 _WANTED = {
@@ -20,7 +20,7 @@ _WANTED = {
 
 
 def read_toml(path: Path) -> dict[str, Any]:
-    return lowercase_keys(tomllib.loads(path.read_text("utf-8-sig")))
+    return lowercase_keys(tomllib.loads(decoded(path.read_bytes())))
 
 
 def lowercase_keys(table: Mapping[str, Any]) -> dict[str, Any]:

@@ -7,7 +7,18 @@ from typing import Annotated
 import typer
 
 from spikeport import __version__
-from spikeport.cli import compile, demo, energy, export, inspect, run, verify
+from spikeport.cli import (
+    compile,
+    demo,
+    energy,
+    export,
+    inspect,
+    pulses,
+    run,
+    sweep,
+    verify,
+    waveforms,
+)
 from spikeport.errors import SpikeportError
 
 app = typer.Typer(
@@ -17,8 +28,10 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for module in (demo, compile, inspect, run, verify, energy, export):
+for module in (demo, compile, sweep, inspect, run, verify, energy, export):
     app.command(module.__name__.rpartition(".")[2])(module.command)
+app.add_typer(pulses.app, name="pulses")
+app.add_typer(waveforms.app, name="waveforms")
 
 
 def _print_version(asked: bool) -> None:

@@ -37,6 +37,9 @@ Bin = Annotated[
     typer.Option("--bin", help="Events: seconds a step. Default: the model's, or 0.001."),
 ]
 Steps = Annotated[int | None, typer.Option(min=1, help="Events: cut or pad to this many steps.")]
+Seed = Annotated[int, typer.Option(min=0)]
+Plot = Annotated[Path | None, typer.Option(metavar="FILE", help="A .png, .svg or .pdf to write.")]
+Cluster = Annotated[str | None, typer.Option(metavar="ADDRESS", help="A Dask scheduler to use.")]
 Threads = Annotated[int | None, typer.Option(help="Engine threads. Default: all cores.")]
 
 

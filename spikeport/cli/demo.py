@@ -24,23 +24,23 @@ def command(
 
     import spikeport as sp
     from spikeport.errors import require_extra
-    from spikeport.files import replacing
-    from spikeport.pulses.encoding import LtsEncoder
-    from spikeport.pulses.simulator import simulate_trains
+    from spikeport.files import check_writable, replacing
+    from spikeport.pulses import Recognizer, simulate_trains
     from spikeport.report.energy_tables import energy_blocks
 
     require_extra("all", "torch", "brian2", "asteval", "networkx")
-    from spikeport.train.pulse_models import PAPER_NOISE, train_recognizer
+    from spikeport.train.loop import Run
+    from spikeport.train.pulse_training import PulseTask
 
-    encoder = LtsEncoder()
-    fresh = np.random.default_rng([seed, 1])  # apart from the training data's stream
-    known = simulate_trains(_CALIBRATION_TRAINS, _TEST_PULSES, PAPER_NOISE, PAPER_NOISE, seed=fresh)
+    check_writable(output / "pulses.spk")
+    paper, fresh = PulseTask(recipe="paper"), np.random.default_rng(seed)
+    calibration = paper.inputs(paper.draw(fresh, _CALIBRATION_TRAINS))
     test = simulate_trains(_TEST_TRAINS, _TEST_PULSES, _TEST_NOISE, _TEST_NOISE, seed=fresh)
-    calibration, inputs = (encoder(each.arrivals, each.widths) for each in (known, test))
+    inputs = paper.encoder(test.arrivals, test.widths)
 
     with Progress(console=console()) as progress:
         task = progress.add_task("Train in torch", total=batches)
-        module = train_recognizer(encoder, batches, seed, lambda loss: progress.advance(task))
+        module = paper.train(Run(batches, seed, on_step=lambda *_: progress.advance(task)))
 
         task = progress.add_task("Compile and run", total=4)
         network = sp.from_torch(module, calibration)
@@ -52,7 +52,10 @@ def command(
         in_integers = sp.simulate(program, inputs)
         progress.advance(task)
 
-        program.save(output / "pulses.spk")
+        recognizer = Recognizer.of(
+            program, paper.encoder, paper.classes, _TEST_PULSES, library=paper.library
+        )
+        recognizer.program.save(output / "pulses.spk")
         sp.export(program, output / "lava")
         with replacing(output / "test.npz") as draft, draft.open("wb") as file:
             np.savez_compressed(file, inputs=inputs, labels=test.labels)

@@ -6,9 +6,11 @@ import typer
 from spikeport.cli import torch_model
 from spikeport.cli.common import (
     Bin,
+    Cluster,
     Dt,
     Graded,
     Json,
+    Plot,
     Reset,
     Steps,
     Threads,
@@ -35,9 +37,10 @@ def command(
     html: Output = None,
     csv: Output = None,
     latex: Output = None,
-    plot: Annotated[Path | None, typer.Option(metavar="FILE", help=".png, .svg or .pdf")] = None,
+    plot: Plot = None,
     verify: Annotated[bool, typer.Option("--verify", help="Verify the first model too.")] = False,
     threads: Threads = None,
+    cluster: Cluster = None,
     dt: Dt = None,
     reset: Reset = None,
     graded: Graded = False,
@@ -76,7 +79,9 @@ def command(
             graph = sp.load(model, dt, reset, graded=graded) if applies else sp.load(model)
             inputs = read_data(data, graph, bin_width, steps).inputs
         show_notes(graph.notes if model.suffix.lower() != ".spk" else ())
-        return sp.energy_report(sp.simulate(graph, inputs, threads=threads), prices, name=name)
+        return sp.energy_report(
+            sp.simulate(graph, inputs, threads=threads, cluster=cluster), prices, name=name
+        )
 
     reports = list(map(measure, models))
     first = reports[0].result

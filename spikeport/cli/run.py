@@ -5,6 +5,7 @@ import typer
 
 from spikeport.cli.common import (
     Bin,
+    Cluster,
     DataFile,
     Dt,
     Graded,
@@ -31,6 +32,7 @@ def command(
         bool, typer.Option("--events", help="Write `shape`, `places` and `counts`, not an array.")
     ] = False,
     threads: Threads = None,
+    cluster: Cluster = None,
     dt: Dt = None,
     reset: Reset = None,
     graded: Graded = False,
@@ -50,7 +52,7 @@ def command(
     graph = load(model, dt, reset, graded=graded)
     show_notes(graph.notes if model.suffix.lower() != ".spk" else ())
     given = read_data(data, graph, bin_width, steps)
-    result = simulate(graph, given.inputs, backend, threads, as_events=events)
+    result = simulate(graph, given.inputs, backend, threads, as_events=events, cluster=cluster)
     accuracy = None if given.labels is None else result.accuracy(given.labels)
     spikes = {name: counts.spikes for name, counts in result.counts.items()}
     total = sum(spikes.values())

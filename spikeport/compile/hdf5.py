@@ -14,8 +14,8 @@ MAX_NESTING = 64
 MAX_ENTRIES = 1_000_000
 
 
-def read_tree(path: Path) -> dict[str, Any]:
-    """Groups as dicts, text as str, and the rest as numpy values."""
+def read_tree(path: Path, with_attributes: bool = False) -> dict[str, Any]:
+    """Groups as dicts, text as str, and the rest as numpy values. Attributes are the root's."""
     size = entries = 0
 
     def read(item: Any, depth: int) -> Any:
@@ -40,7 +40,7 @@ def read_tree(path: Path) -> dict[str, Any]:
 
     with h5py.File(path, "r") as file:
         tree: dict[str, Any] = read(file, 0)
-        return tree
+        return dict(file.attrs) | tree if with_attributes else tree
 
 
 def write_tree(path: PathLike, tree: dict[str, Any]) -> None:

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from spikeport.errors import DataError, FileError
-from spikeport.files import PathLike, check_unpacked_size, reading
+from spikeport.files import PathLike, check_unpacked_size, decoded, reading
 from spikeport.graph import Graph
 from spikeport.neuro_sim.events import Events
 
@@ -132,7 +132,7 @@ def _listed_labels(listing: Path, files: list[Path]) -> np.ndarray:
         return Path(name).stem.lstrip("0").lower()
 
     known: dict[str, int] = {}
-    for line in listing.read_text("utf-8-sig", "replace").splitlines():
+    for line in decoded(listing.read_bytes()).splitlines():
         fields = re.findall(r'[^\s,;|"]+', line)
         if len(fields) == 2 and re.fullmatch(r"\d+([.]0*)?", fields[1]):
             label = int(float(fields[1]))

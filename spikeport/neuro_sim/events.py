@@ -98,6 +98,20 @@ class Events:
             (len(listed), steps, *shape), *(each[kept] for each in (samples, bins, *place))
         )
 
+    @classmethod
+    def joined(cls, parts: list[Events]) -> Events:
+        """The samples of each in turn."""
+        shape, firsts = parts[0].shape[1:], np.cumsum([0, *map(len, parts)])
+        places = [
+            each.places + first * math.prod(shape)
+            for each, first in zip(parts, firsts, strict=False)
+        ]
+        return cls(
+            (int(firsts[-1]), *shape),
+            np.concatenate(places),
+            np.concatenate([each.counts for each in parts]),
+        )
+
     def indices(self) -> tuple[np.ndarray, ...]:
         """For each axis, the index of each place: sample, step, and so on."""
         return np.unravel_index(self.places, self.shape)

@@ -137,11 +137,11 @@ class Samples:
     def chosen(self, numbers: np.ndarray) -> Any:
         return self._array[numbers]
 
-    def parts(self, count: int | None = None) -> Iterator[Any]:
+    def parts(self, count: int | None = None, at_least: int = 1) -> Iterator[Any]:
         """The first `count` samples, in runs for which every layer's activity fits in memory."""
         count = count or self.count
         values_a_sample = self.steps * sum(node.size for node in self.graph.nodes.values())
-        at_once = max(1, _RECORDED_AT_ONCE // values_a_sample)
+        at_once = max(1, min(_RECORDED_AT_ONCE // values_a_sample, count // at_least))
         return (self.part(first, min(first + at_once, count)) for first in range(0, count, at_once))
 
     def frames(self, begin: int, end: int) -> np.ndarray:

@@ -94,6 +94,30 @@ class Result:
     traces: dict[str, Trace]
     inputs: Any  # as they were given
 
+    @classmethod
+    def joined(cls, parts: list["Result"], model: Graph, inputs: Any) -> "Result":
+        """From the results of successive runs of samples."""
+        first, outputs = parts[0], [each.output for each in parts]
+
+        def together(members: Any, fields: Any) -> list[np.ndarray]:
+            return [np.concatenate([getattr(each, field) for each in members]) for field in fields]
+
+        by_sample = "acs_by_sample", "macs_by_sample", "spikes_by_sample"
+        counts, traces = {}, {}
+        for name, own in first.counts.items():
+            acs, macs, spikes = together([each.counts[name] for each in parts], by_sample)
+            counts[name] = Counts(acs, macs, spikes, own.updates_a_sample)
+        for name, trace in first.traces.items():
+            traces[name] = Trace(*together([each.traces[name] for each in parts], trace.arrays()))
+        overflows = {
+            name: Overflows(*np.sum([each.overflows[name] for each in parts], axis=0).tolist())
+            for name in first.overflows
+        }
+        output = (
+            Events.joined(outputs) if isinstance(first.output, Events) else np.concatenate(outputs)
+        )
+        return cls(model, first.backend, output, counts, overflows, traces, inputs)
+
     @property
     def samples(self) -> int:
         return int(self.output.shape[0])

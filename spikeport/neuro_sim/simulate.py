@@ -3,16 +3,19 @@
 import math
 import warnings
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from typing import Any, Literal
 
 import numpy as np
 
+from spikeport.cluster import run_jobs
 from spikeport.errors import ModelError, SpikeportWarning, check_choice
 from spikeport.graph import Graph, Program
 from spikeport.neuro_sim.inputs import Samples
 from spikeport.neuro_sim.result import Counts, Overflows, Recording, Result, Trace, in_model_units
 
 BACKENDS = ("engine", "brian2", "lava")
+_FEWEST_CLUSTER_JOBS = 64
 
 
 def simulate(
@@ -24,25 +27,33 @@ def simulate(
     record: Iterable[str] | Literal["all"] = (),
     record_state: bool = False,
     as_events: bool = False,
+    cluster: Any = None,
 ) -> Result:
     """Run each sample of `inputs`, shaped (samples, steps, *shape), from rest.
 
     A Program runs in integers on any back end; a Network runs in float on the engine. `record`
     names the layers to keep in `Result.traces`; `record_state` adds their currents and voltages.
     With `as_events`, the output is an `Events` list, for when an array would be too large.
+    `cluster`, a Dask client or a scheduler's address, shares the samples out among its workers.
     """
-    result = run(
-        model,
-        inputs,
-        backend,
-        threads,
-        record=record,
-        record_state=record_state,
-        as_events=as_events,
-    )
+    options: dict[str, Any] = {"record_state": record_state, "as_events": as_events}
+    options["record"] = record if isinstance(record, str) else list(record)
+    if cluster is None:
+        result = run(model, inputs, backend, threads, **options)
+    else:
+        check_model(model)
+        parts = Samples(model, inputs).parts(at_least=_FEWEST_CLUSTER_JOBS)
+        shared = model, backend, threads or 1, options
+        result = Result.joined(run_jobs(_run_part, shared, parts, cluster), model, inputs)
     for message in overflow_warnings(result.overflows):
         warnings.warn(message, SpikeportWarning, stacklevel=2)
     return result
+
+
+def _run_part(shared: Any, part: Any) -> Any:
+    """The model and the inputs need not travel back."""
+    model, backend, threads, options = shared
+    return replace(run(model, part, backend, threads, **options), model=None, inputs=None)  # type: ignore[arg-type]
 
 
 def run(

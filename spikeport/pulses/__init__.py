@@ -1,1 +1,27 @@
-"""Radar pulse trains, without torch."""
+"""Radar pulse trains, without torch. Times are in microseconds."""
+
+from spikeport.pulses.encoding import Encoder
+from spikeport.pulses.evaluation import evaluate, evaluate_recording
+from spikeport.pulses.library import PAPER_LIBRARY, Emitter, Library, load_library
+from spikeport.pulses.reading import read_pulses
+from spikeport.pulses.recognizer import PulseStream, Recognition, Recognizer
+from spikeport.pulses.recording import Recording
+from spikeport.pulses.simulator import PulseTrains, simulate_interleaved, simulate_trains
+
+__all__ = [
+    "PAPER_LIBRARY",
+    "Emitter",
+    "Encoder",
+    "Library",
+    "PulseStream",
+    "PulseTrains",
+    "Recognition",
+    "Recognizer",
+    "Recording",
+    "evaluate",
+    "evaluate_recording",
+    "load_library",
+    "read_pulses",
+    "simulate_interleaved",
+    "simulate_trains",
+]

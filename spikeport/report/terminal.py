@@ -1,17 +1,13 @@
 """Tables for a terminal."""
 
-import io
 import re
 from collections.abc import Iterable
+from itertools import starmap
 
-import rich.table
-from rich import box
-from rich.console import Console
-from rich.text import Text
+from rich.cells import cell_len
 
 from spikeport.report.tables import Block, Table
 
-_WIDE_ENOUGH = 10_000  # a folded number could be misread
 _CONTROLS = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]")
 
 
@@ -26,15 +22,13 @@ def _printable(text: str) -> str:
 
 
 def _drawn(table: Table) -> str:
-    drawn = rich.table.Table(
-        box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False, collapse_padding=True
-    )
-    for index, heading in enumerate(table.headings):
-        drawn.add_column(
-            Text(_printable(heading)), justify="left" if index < table.text_columns else "right"
-        )
-    for row in table.rows:
-        drawn.add_row(*(Text(_printable(cell)) for cell in row))
-    text = io.StringIO()
-    Console(file=text, width=_WIDE_ENOUGH, color_system=None, force_jupyter=False).print(drawn)
-    return "\n".join(line.rstrip() for line in text.getvalue().splitlines())
+    """Never folded to the terminal's width, since a folded number could be misread."""
+    lines = [list(map(_printable, row)) for row in (table.headings, *table.rows)]
+    widths = [max(map(cell_len, column)) for column in zip(*lines, strict=True)]
+    lines.insert(1, ["-" * width for width in widths])
+
+    def padded(place: int, cell: str) -> str:
+        gap = " " * (widths[place] - cell_len(cell))
+        return cell + gap if place < table.text_columns else gap + cell
+
+    return "\n".join("  ".join(starmap(padded, enumerate(line))).rstrip() for line in lines)

@@ -5,8 +5,10 @@ from spikeport.errors import require_extra
 require_extra("torch", "torch")
 
 from spikeport.train.aware import QuantizationAware  # noqa: E402
+from spikeport.train.loop import Run  # noqa: E402
 from spikeport.train.neurons import LI, LIF  # noqa: E402
 from spikeport.train.penalty import EnergyMeter  # noqa: E402
+from spikeport.train.pulse_training import train_recognizer  # noqa: E402
 from spikeport.train.surrogates import FastSigmoid, Rectangle  # noqa: E402
 from spikeport.train.synapses import SpikeLinear  # noqa: E402
 
@@ -17,5 +19,7 @@ __all__ = [
     "FastSigmoid",
     "QuantizationAware",
     "Rectangle",
+    "Run",
     "SpikeLinear",
+    "train_recognizer",
 ]

@@ -1,0 +1,61 @@
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from spikeport.cli.common import (
+    Bin,
+    Cluster,
+    DataFile,
+    Dt,
+    Graded,
+    Json,
+    Reset,
+    Steps,
+    read_data,
+    show,
+    show_notes,
+)
+
+
+def command(
+    model: Annotated[Path, typer.Argument(metavar="MODEL", help="A .nir file.")],
+    data: DataFile,
+    calibrate: Annotated[Path | None, typer.Option(metavar="DATA", help="Other input.")] = None,
+    bits: Annotated[list[int] | None, typer.Option(help="Repeatable. Default: 2 to 8.")] = None,
+    target: Annotated[str, typer.Option(help="loihi2, loihi1, netx or a TOML file.")] = "loihi2",
+    cluster: Cluster = None,
+    dt: Dt = None,
+    reset: Reset = None,
+    graded: Graded = False,
+    bin_width: Bin = None,
+    steps: Steps = None,
+    as_json: Json = False,
+) -> None:
+    """Quantize at each number of weight bits, and compare with the float model."""
+    import spikeport as sp
+    from spikeport.report.tables import Table, share
+
+    network = sp.load(model, dt, reset, graded=graded)
+    show_notes(network.notes)
+    test = read_data(data, network, bin_width, steps)
+    known = read_data(calibrate, network, bin_width, steps).inputs if calibrate else None
+    swept = sp.sweep_bits(
+        network, known, test.inputs, test.labels, bits or range(2, 9), target, cluster
+    )  # type: ignore[arg-type]
+    rows = []
+    for width, each in swept.items():
+        last = next(layer for layer in each.layers if layer.name == network.output)
+        rows.append(
+            [
+                str(width),
+                *map(
+                    share,
+                    (last.agreement, each.same_class, each.float_accuracy, each.integer_accuracy),
+                ),
+            ]
+        )
+    table = Table(
+        ["Bits", "Output agreement", "Same class", "Float accuracy", "Integer accuracy"], rows
+    )
+    show(as_json, [{"bits": width} | each.to_dict() for width, each in swept.items()], table)

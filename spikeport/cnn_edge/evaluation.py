@@ -1,0 +1,52 @@
+"""How well a waveform classifier does."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+from spikeport.cluster import run_jobs
+from spikeport.cnn_edge.classifier import Classifier
+from spikeport.cnn_edge.examples import UNKNOWN
+from spikeport.cnn_edge.waveforms import CLASSES, PAPER_SNRS, simulate_records
+from spikeport.errors import DataError
+from spikeport.metrics import Scores
+
+
+def score(classifier: Classifier, records: Any, labels: list[str]) -> Scores:
+    """A label that the model does not know should come out as unknown."""
+    names = list(dict.fromkeys([*classifier.classes, UNKNOWN]))
+    number = {name: index for index, name in enumerate(names)}
+    if not set(labels) & set(names):
+        raise DataError(f"None of these labels is among the model's classes: {', '.join(names)}.")
+    both = labels, [each.label for each in classifier.classify(records)]
+    return Scores.of(
+        names, *(np.array([number.get(x, number[UNKNOWN]) for x in each]) for each in both)
+    )
+
+
+def evaluate(
+    classifier: Classifier,
+    preset: str = "aligned",
+    snrs: Iterable[float] = PAPER_SNRS,
+    records: int = 2304,
+    seed: int = 0,
+    *,
+    cluster: Any = None,
+    **channel: Any,
+) -> dict[float, Scores]:
+    """By SNR, on fresh records. `channel` goes to `simulate_records`."""
+    listed = list(dict.fromkeys(snrs))
+    shared = classifier.contents if cluster else classifier, preset, records, seed, channel
+    return dict(zip(listed, run_jobs(_at_snr, shared, listed, cluster), strict=True))
+
+
+def _at_snr(shared: Any, snr: float) -> Scores:
+    model, preset, count, seed, channel = shared
+    rng = np.random.default_rng([seed, *np.frombuffer(np.float64(snr).tobytes(), np.uint32)])
+    records, labels = simulate_records(count, preset, snr, seed=rng, **channel)
+    return score(
+        Classifier(model) if isinstance(model, bytes) else model,
+        records,
+        [CLASSES[x] for x in labels],
+    )

@@ -1,0 +1,130 @@
+"""From IQ samples to a model's input."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import scipy.fft
+
+from spikeport.cnn_edge.choi_williams import choi_williams
+from spikeport.cnn_edge.waveforms import RECORD, phasor
+from spikeport.errors import ModelError
+
+_FULL_BAND = 0.75  # of the model's band: a pulse that is wider is cut shorter
+_USUAL_BAND = 0.4
+_IN_BAND = 0.15  # of the model's band: a record's carrier may be off by this much
+
+
+@dataclass(frozen=True)
+class Front:
+    """Keeps `bins` frequencies around `carrier`, of a record of `record` samples.
+
+    The result is IQ shaped (2, bins); or with `image`, a Choi-Williams picture of that size.
+    `recentres` says that the model may be shown a record that was moved onto its carrier.
+    """
+
+    record: int = RECORD
+    carrier: float = 188 / RECORD
+    bins: int = 192
+    image: int = 0
+    recentres: bool = True
+
+    def __post_init__(self) -> None:
+        sizes_fit = 32 <= self.bins <= self.record <= 2**16 and self.bins % 16 == 0
+        if not (sizes_fit and abs(self.carrier) <= 0.5 and self.image in (0, *range(32, 1025, 2))):
+            raise ModelError(
+                "A model needs records of 32 to 65,536 samples, a band that is a multiple of 16 "
+                "bins within them, and any image of an even size from 32 to 1,024."
+            )
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return (3, self.image, self.image) if self.image else (2, self.bins)
+
+    def band(self, records: np.ndarray, centre: int | None = None) -> np.ndarray:
+        """The spectrum's bins around `centre`, lowest first, scaled to a mean power of one."""
+        samples = records.shape[1]
+        centre = round(self.carrier * self.record) if centre is None else centre
+        offsets = np.arange(self.bins) - self.bins // 2
+        band = scipy.fft.fft(_scaled(records))[:, (centre + offsets) % samples]
+        band[:, np.abs(offsets) > samples // 2] = 0
+        return np.asarray(band / np.sqrt(np.mean(np.abs(band) ** 2, axis=1, keepdims=True) + 1e-20))
+
+    def band_of_records(self, records: np.ndarray) -> np.ndarray:
+        """Records of another length, or off the model's band, are treated as pulses."""
+        if records.shape[1] != self.record:
+            return np.array([self.band_of_pulse(each) for each in records])
+        bands = self.band(records)
+        if self.recentres:
+            offsets = (strongest_band(records, self.bins // 3) - self.carrier + 0.5) % 1 - 0.5
+            for row in np.flatnonzero(np.abs(offsets) * self.record > _IN_BAND * self.bins):
+                bands[row] = self.band_of_pulse(records[row])
+        return bands
+
+    def band_of_pulse(self, pulse: np.ndarray) -> np.ndarray:
+        """Any length and carrier. Its length becomes the record's, unless it would be too wide."""
+        carrier, width = occupied_band(pulse)
+        if (
+            self.recentres
+            and width * len(pulse) > _FULL_BAND * self.bins
+            and len(pulse) > self.record
+        ):
+            pulse = pulse[: max(int(_USUAL_BAND * self.bins / width), self.record)]
+        return np.asarray(self.band(pulse[None], round(carrier * len(pulse)))[0])
+
+    def features(self, bands: Any) -> Any:
+        """The model's input, from what `band` gives: as numpy, or as torch on its device."""
+        if isinstance(bands, np.ndarray):
+            xp, fft = np, scipy.fft
+        else:
+            import torch
+
+            xp, fft = torch, torch.fft  # type: ignore[misc]
+        if not self.image:
+            iq = fft.ifft(fft.ifftshift(bands, 1), norm="ortho")
+            return xp.stack([iq.real, iq.imag], 1)
+        # Twice oversampled, since the distribution repeats at half the sample rate.
+        images = choi_williams(fft.ifft(bands, 2 * self.bins, norm="ortho"), self.image)
+        images = images / ((images**2).mean((1, 2))[:, None, None] ** 0.5 + 1e-20)
+        return xp.stack([images] * 3, 1)
+
+
+def _scaled(records: np.ndarray) -> np.ndarray:
+    """Whatever the receiver's gain, powers must fit single precision."""
+    peaks = np.abs(records).max(axis=-1, keepdims=True)
+    return np.asarray(records / np.where(peaks > 0, peaks, 1), np.complex64)
+
+
+def _smoothed_spectra(records: np.ndarray, width: int) -> np.ndarray:
+    from scipy.ndimage import uniform_filter1d
+
+    return np.asarray(
+        uniform_filter1d(np.abs(scipy.fft.fft(_scaled(records))) ** 2, width, mode="wrap")
+    )
+
+
+def strongest_band(records: np.ndarray, width: int) -> np.ndarray:
+    """The frequency in the middle of the `width` bins with the most power."""
+    return np.asarray(_smoothed_spectra(records, width).argmax(axis=-1) / records.shape[-1])
+
+
+def occupied_band(pulse: np.ndarray) -> tuple[float, float]:
+    """The middle and the width of the band that holds three quarters of the power above the noise."""
+    samples = len(pulse)
+    power = _smoothed_spectra(pulse, 1)
+    smooth = _smoothed_spectra(pulse, max(samples // 32, 16))
+    floor = max(float(np.median(power)) / math.log(2), 1e-30)
+    shift = samples // 2 - int(smooth.argmax())
+    power, smooth = np.roll(power, shift), np.roll(smooth, shift)
+    clear = smooth - floor > max(0.6 * floor, 0.03 * (smooth.max() - floor))
+    near = np.abs(np.arange(samples) - samples // 2) < max(samples // 5, 100)
+    share = np.maximum.accumulate(np.cumsum((power - floor) * (clear & near)))
+    if not share[-1] > 0:
+        return (-shift / samples + 0.5) % 1, 1.0
+    low, high = np.searchsorted(share, np.array([0.125, 0.875]) * share[-1])
+    return ((low + high) / 2 - shift) / samples % 1, max(high - low, 1) / samples
+
+
+def mixed_down(signal: np.ndarray, carrier: float) -> np.ndarray:
+    return np.asarray(signal * phasor(-carrier * np.arange(len(signal))))

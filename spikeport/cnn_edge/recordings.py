@@ -1,0 +1,185 @@
+"""IQ on disk. A long recording is read a stretch at a time."""
+
+import json
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from spikeport.cnn_edge.classifier import as_complex, as_records, finite
+from spikeport.errors import DataError, FileError, check_choice, require_extra
+from spikeport.files import PathLike, check_unpacked_size, reading, replacing
+
+RAW_TYPES = {"cf32": "<f4", "ci16": "<i2"}
+_RAW_SUFFIXES = {
+    ".cf32": "cf32",
+    ".fc32": "cf32",
+    ".cfile": "cf32",
+    ".ci16": "ci16",
+    ".cs16": "ci16",
+    ".sc16": "ci16",
+}
+_SIGMF_SUFFIXES = (".sigmf-meta", ".sigmf-data", ".sigmf")
+_DATA_SUFFIX = ".sigmf-data"
+
+
+@dataclass(frozen=True)
+class IqRecording:
+    """`fetch(start, count)` gives samples. `metadata` is SigMF's, and `data_file` holds the samples."""
+
+    length: int
+    fetch: Callable[[int, int], np.ndarray]
+    metadata: dict[str, Any] = field(default_factory=dict)
+    data_file: Path | None = None
+
+    @classmethod
+    def of(cls, samples: np.ndarray) -> "IqRecording":
+        if samples.ndim != 1 or samples.dtype.kind != "c":
+            raise DataError(
+                f"A recording is one row of complex samples, not {samples.dtype} of shape {samples.shape}."
+            )
+        return cls(len(samples), lambda start, count: samples[start : start + count])
+
+    def read(self, start: int, end: int) -> np.ndarray:
+        start, end = max(start, 0), min(end, self.length)
+        return finite(
+            np.asarray(self.fetch(start, end - start), np.complex64),
+            f"Samples {start:,} to {end:,}",
+        )
+
+    @property
+    def sample_rate(self) -> float | None:
+        rate = self.metadata.get("global", {}).get("core:sample_rate")
+        return rate if isinstance(rate, int | float) and 0 < rate < 1e15 else None
+
+    @property
+    def annotated(self) -> list[tuple[int, int]]:
+        """The start and end of each annotation that has a length."""
+        offset = self.metadata.get("global", {}).get("core:offset", 0)
+        spans = []
+        for each in self.metadata.get("annotations", []):
+            start, count = each["core:sample_start"] - offset, each.get("core:sample_count")
+            if count is not None:
+                if not (
+                    type(start) is type(count) is int and 0 <= start <= start + count <= self.length
+                ):
+                    raise DataError(
+                        f"an annotation of {count} samples at {start} lies outside the {self.length:,} recorded."
+                    )
+                spans.append((start, start + count))
+        return spans
+
+
+def read_iq(path: PathLike, raw: str | None = None) -> IqRecording | np.ndarray:
+    """A recording; or records shaped (records, samples), from a .npy or .npz that holds such.
+
+    `raw` is "cf32" or "ci16", for a raw file whose name does not say.
+    """
+    suffix = Path(path).suffix.lower()
+    with reading(path, "an IQ file") as source:
+        if suffix in _SIGMF_SUFFIXES:
+            return _read_sigmf(source)
+        if suffix == ".npz":
+            return read_labelled(source, False)[0]
+        if suffix == ".npy":
+            array = np.lib.format.open_memmap(source, "r")
+            if array.ndim == 1 and array.dtype.kind == "c":
+                return _read_raw(source, array.dtype, array.offset, {})
+            return as_records(array)
+        if not (kind := raw or _RAW_SUFFIXES.get(suffix)):
+            raise FileError(
+                "its name does not say what it holds. For raw samples, give --raw cf32 or --raw ci16."
+            )
+        check_choice("raw type", kind, RAW_TYPES)
+        header = {"core:datatype": f"{kind}_le", "core:version": "1.2.0"}
+        metadata = {"global": header, "captures": [{"core:sample_start": 0}], "annotations": []}
+        return _read_raw(source, np.dtype((RAW_TYPES[kind], 2)), 0, metadata)
+
+
+def read_labelled(path: PathLike, needs_labels: bool = True) -> tuple[np.ndarray, list[str]]:
+    """A .npz with `records` and `labels`."""
+    with reading(path, "a .npz file") as source, np.load(source) as arrays:
+        check_unpacked_size(sum(each.file_size for each in arrays.zip.infolist()))
+        if "records" not in arrays or (needs_labels and "labels" not in arrays):
+            raise FileError(
+                f"it needs arrays called `records` and `labels`, not: {', '.join(arrays)}."
+            )
+        records = finite(as_complex(as_records(arrays["records"])), "Its records")
+        labels = arrays["labels"].astype(str).ravel().tolist() if needs_labels else []
+        if needs_labels and len(labels) != len(records):
+            raise DataError(f"it has {len(labels):,} labels for {len(records):,} records.")
+        return records, labels
+
+
+def _read_raw(path: Path, dtype: np.dtype, offset: int, metadata: dict[str, Any]) -> IqRecording:
+    length, rest = divmod(path.stat().st_size - offset, dtype.itemsize)
+    if rest:
+        raise FileError(f"it is cut off, or not made of {dtype.itemsize}-byte samples.")
+
+    def fetch(start: int, count: int) -> np.ndarray:
+        values = np.fromfile(path, dtype, count, offset=offset + start * dtype.itemsize)
+        return values if values.ndim == 1 else values.astype(np.float32).view(np.complex64)[:, 0]
+
+    return IqRecording(length, fetch, metadata, path if metadata else None)
+
+
+def _read_sigmf(path: Path) -> IqRecording:
+    require_extra("onnx", "sigmf")
+    import sigmf
+
+    if path.suffix.lower() != ".sigmf":
+        described = path.with_suffix(".sigmf-meta")
+        if not described.exists():
+            raise FileError(f"{described.name} is missing.")
+        dataset = json.loads(described.read_bytes())["global"].get("core:dataset", "")
+        if Path(dataset).name != dataset:
+            raise FileError("its core:dataset points out of its folder.")
+    file = sigmf.fromfile(path, skip_checksum=True)
+    if file.data_file is None and file.data_buffer is None:
+        raise FileError(f"its {_DATA_SUFFIX} file is missing.")
+    if not file.get_global_field("core:datatype").startswith("c") or file.num_channels != 1:
+        raise DataError("it must hold one channel of complex samples.")
+    own = file.data_file and path.suffix.lower() != ".sigmf"
+    recording = IqRecording(
+        file.sample_count,
+        file.read_samples,
+        json.loads(file.dumps()),
+        Path(file.data_file) if own else None,
+    )
+    recording.annotated  # noqa: B018 (a faulty one is refused here, where the file has a name)
+    return recording
+
+
+def write_annotations(recording: IqRecording, found: list[Any], path: PathLike) -> None:
+    """A new SigMF metadata file for the same samples: the old annotations, and one for each pulse."""
+    target, data = Path(path), recording.data_file
+    if (
+        data is None
+        or target.suffix != ".sigmf-meta"
+        or target.resolve().parent != data.resolve().parent
+    ):
+        raise FileError(
+            "Annotations go into a new .sigmf-meta beside a raw or .sigmf-data file, as SigMF requires."
+        )
+    if target.with_suffix(_DATA_SUFFIX).exists():
+        raise FileError(f"{target} belongs to a recording. Choose a new name.")
+    header = recording.metadata["global"] | {"core:dataset": data.name}
+    ours = [
+        {
+            "core:sample_start": each.start + header.get("core:offset", 0),
+            "core:sample_count": each.samples,
+            "core:label": each.label,
+            "core:comment": f"confidence {each.confidence}",
+            "core:generator": "spikeport",
+        }
+        for each in found
+    ]
+    merged = sorted(
+        [*recording.metadata["annotations"], *ours], key=lambda each: each["core:sample_start"]
+    )
+    with replacing(target) as draft:
+        draft.write_text(
+            json.dumps(recording.metadata | {"global": header, "annotations": merged}, indent=2)
+        )
