@@ -1,6 +1,5 @@
 """Tables of settings that users name, or write as a TOML file."""
 
-import math
 import tomllib
 from collections.abc import Mapping
 from dataclasses import MISSING, fields
@@ -57,5 +56,5 @@ def named_or_read(choice: Table | PathLike, built_in: Mapping[str, Table], what:
 
 def _check_value(key: str, value: Any, kind: Any) -> None:
     valid = type(value) is kind or (kind is float and type(value) is int)
-    if not valid or (kind in (int, float) and not int(kind is int) <= value < math.inf):
+    if not valid or (kind in (int, float) and not int(kind is int) <= value < 2**63):
         raise FileError(f"{key} must be {_WANTED[kind]}, not {value!r}.")

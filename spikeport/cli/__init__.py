@@ -1,5 +1,6 @@
 """The `spikeport` command. Each module is one command, and imports what it needs when it runs."""
 
+import signal
 import sys
 import warnings
 from typing import Annotated
@@ -50,6 +51,8 @@ def _options(
 
 
 def main(arguments: list[str] | None = None) -> None:
+    # Unwind on a polite kill too, so that drafts and workers are cleared away.
+    earlier = signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))
     with warnings.catch_warnings():
         warnings.showwarning = lambda message, *_, **__: print(
             f"warning: {message}", file=sys.stderr
@@ -62,3 +65,5 @@ def main(arguments: list[str] | None = None) -> None:
         except MemoryError as error:
             print(f"error: out of memory. {error}", file=sys.stderr)
             sys.exit(2)
+        finally:
+            signal.signal(signal.SIGTERM, earlier)

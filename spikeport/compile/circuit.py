@@ -16,6 +16,7 @@ from spikeport.errors import ModelError
 from spikeport.graph import Dense, Input, Network, Population, Projection, Sparse, Weights
 
 CLOCK = "(clock)"
+_MOST_PATHS = 10_000
 
 
 class LayerError(ModelError):
@@ -128,6 +129,8 @@ class Signal:
     def __add__(self, other: Signal) -> Signal:
         if other.size != self.size:
             raise ModelError(f"it adds values of shapes {self.shape} and {other.shape}.")
+        if len(self.terms) + len(other.terms) > _MOST_PATHS:
+            raise ModelError(f"over {_MOST_PATHS:,} paths lead here without passing neurons.")
         return Signal(self.shape, self.terms + other.terms, self.constant + other.constant)
 
 

@@ -1,6 +1,8 @@
 """Write a Program as a Python package that needs only lava-nc."""
 
+import hashlib
 import json
+import re
 import shutil
 from dataclasses import asdict
 from pathlib import Path
@@ -16,7 +18,8 @@ from spikeport.graph.program import REGISTERS, has_both_signs
 
 _SOURCE = Path(__file__).parent / "lava_package"
 _COPIED = ("__init__.py", "model.py", "run.py", "README.md")
-_GRAPH, _PARAMETERS = "graph.json", "parameters.npz"
+_GRAPH = "graph.json"
+_PARAMETERS = re.compile(r"parameters-[0-9a-f]{12}\.npz")
 _GENERATOR = "spikeport"
 
 
@@ -46,11 +49,22 @@ def export_lava(program: Program, path: PathLike) -> None:
         draft.mkdir()
         for name in _COPIED:
             shutil.copyfile(_SOURCE / name, draft / name)
-        (draft / _GRAPH).write_text(json.dumps(graph, indent=2) + "\n")
-        np.savez_compressed(draft / _PARAMETERS, **arrays)
+        # graph.json names its parameters and moves in last, so an export is always old or new.
+        np.savez_compressed(draft / "arrays.npz", **arrays)
+        with (draft / "arrays.npz").open("rb") as file:
+            name = f"parameters-{hashlib.file_digest(file, 'sha256').hexdigest()[:12]}.npz"
+        (draft / "arrays.npz").rename(draft / name)
+        (draft / _GRAPH).write_text(json.dumps(graph | {"parameters": name}, indent=2) + "\n")
         if folder.exists():
-            for file in sorted(draft.iterdir()):
-                file.replace(folder / file.name)
+            earlier = (
+                _PARAMETERS.findall((folder / _GRAPH).read_text())
+                if (folder / _GRAPH).exists()
+                else []
+            )
+            for each in (name, *_COPIED, _GRAPH):
+                (draft / each).replace(folder / each)
+            for each in set(earlier[-1:]) - {name}:
+                (folder / each).unlink(missing_ok=True)
         else:
             draft.rename(folder)
 
@@ -58,7 +72,7 @@ def export_lava(program: Program, path: PathLike) -> None:
 def _check_free(folder: Path) -> None:
     if folder.is_file():
         raise FileError(f"{folder} is a file. A Lava export is a folder; choose another path.")
-    taken = [name for name in (*_COPIED, _GRAPH, _PARAMETERS) if (folder / name).exists()]
+    taken = [name for name in (*_COPIED, _GRAPH) if (folder / name).exists()]
     signature = f'"generator": "{_GENERATOR}"'.encode()
     if taken and not (_GRAPH in taken and signature in (folder / _GRAPH).read_bytes()):
         raise FileError(

@@ -9,6 +9,7 @@ import numpy as np
 
 from spikeport.errors import ModelError
 from spikeport.graph import Convolution, Dense, Sparse, Weights
+from spikeport.graph.weights import MAX_NEURONS
 
 _MOST_MADE_DENSE = 2**27
 
@@ -76,6 +77,8 @@ def _merge_convolutions(second: Convolution, first: Convolution) -> Convolution 
     spacing = np.multiply(second.dilation, first.stride)
     reach = (np.array(inner.shape[3:]) - 1) * first.dilation + 1
     size = (np.array(outer.shape[3:]) - 1) * spacing + reach
+    if math.prod([*outer.shape[:2], inner.shape[2], *size.tolist()]) > _MOST_MADE_DENSE:
+        return None
     kernel = np.zeros((groups, outer.shape[1], inner.shape[2], *size))
     for tap in np.ndindex(outer.shape[3:]):
         rows, columns = map(slice, tap * spacing, tap * spacing + reach, first.dilation)
@@ -154,7 +157,10 @@ def sum_pooling(
 ) -> tuple[Convolution, tuple[int, ...]]:
     """Each channel's sum over a sliding window."""
     channels = input_shape[0]
-    kernel = np.ones((channels, 1, *np.broadcast_to(window, len(input_shape) - 1)))
+    sizes = np.broadcast_to(window, len(input_shape) - 1)
+    if channels * math.prod(sizes.tolist()) > MAX_NEURONS:
+        raise ModelError(f"a pooling window of {sizes.tolist()} is past the limit.")
+    kernel = np.ones((channels, 1, *sizes))
     return convolution(kernel, input_shape, stride, padding, dilation, channels)
 
 

@@ -16,10 +16,10 @@ import numpy as np
 
 from spikeport.errors import ModelError, check_choice
 from spikeport.graph.arrays import frozen, set_fields, whole_numbers
-from spikeport.graph.weights import Weights
+from spikeport.graph.weights import MAX_NEURONS, Weights
 
 MAX_COUNT = 2**15 - 1  # a message between cores carries 16 signed bits
-MAX_NEURONS = 2**27
+MAX_SYNAPSES = 2**33
 MAX_LAYERS = 10_000
 MAX_DELAY = 4096
 
@@ -108,6 +108,11 @@ class Neurons(Node):
 
     firing: Firing | None = field(default_factory=Firing)
 
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not isinstance(self.firing, Firing | None):
+            raise ModelError(f"{self.name}: firing must be a Firing or None.")
+
     @property
     def graded(self) -> bool:
         return self.firing is None
@@ -179,9 +184,14 @@ class Graph(Generic[PopulationT]):
         set_fields(self, projections=tuple(self.projections), notes=tuple(map(str, self.notes)))
         if self.dt is not None:
             set_fields(self, dt=float(self.dt))
+            if not 0 < self.dt < math.inf:
+                raise ModelError(f"The time step must be positive, not {self.dt}.")
+        if not isinstance(self.metadata, Mapping):
+            raise ModelError("A model's metadata must be a mapping.")
         self._check_names()
         for projection in self.projections:
             self._check_ends(projection)
+        self._check_size()
         self._check_reachable()
         set_fields(self, populations=self._in_step_order())
 
@@ -237,6 +247,16 @@ class Graph(Generic[PopulationT]):
                 f"{projection.label}: the weights map {sources} values to {targets}, "
                 f"but the layers have {sizes[1]} and {sizes[0]}."
             )
+
+    def _check_size(self) -> None:
+        neurons = sum(each.size for each in self.populations)
+        synapses = sum(each.weights.synapses for each in self.projections)
+        for count, limit, what in (
+            (neurons, MAX_NEURONS, "neurons"),
+            (synapses, MAX_SYNAPSES, "synapses"),
+        ):
+            if count > limit:
+                raise ModelError(f"The model has {count:,} {what}; the limit is {limit:,}.")
 
     def _check_reachable(self) -> None:
         targets: dict[str, list[str]] = {name: [] for name in self.nodes}

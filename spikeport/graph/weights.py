@@ -14,6 +14,10 @@ from spikeport.graph.arrays import frozen, set_fields, whole_numbers
 if TYPE_CHECKING:
     from scipy.sparse import csc_array
 
+MAX_NEURONS = 2**24
+_MOST_LINKS = 2**26  # of one convolution: its output pixels times its taps
+_MOST_STRIDE = 2**20
+
 
 def _matrix(contents: Any, shape: tuple[int, int] | None = None) -> csc_array:
     from scipy.sparse import csc_array  # slow to import, and running a program never needs it
@@ -148,6 +152,13 @@ class Convolution:
             raise ModelError(
                 f"A kernel of shape {kernel} in {self.groups} group(s) "
                 f"does not fit an input of {self.input_shape[0]} channel(s)."
+            )
+        links = math.prod(self.output_size) * math.prod(kernel[2:])
+        reach = max(*self.stride, *self.padding, *self.dilation)
+        if max(self.shape) > MAX_NEURONS or links > _MOST_LINKS or reach > _MOST_STRIDE:
+            raise ModelError(
+                f"A convolution from {self.input_shape} to {self.output_shape} is past the limits: "
+                f"{MAX_NEURONS:,} neurons, and {_MOST_LINKS:,} output pixels times taps."
             )
 
     @property

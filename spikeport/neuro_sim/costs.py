@@ -23,7 +23,7 @@ class Costs:
     memory_pj: float | None = None
 
     def synaptic_pj(self, acs: Any, macs: Any) -> Any:
-        return acs * self.ac_pj + macs * (self.mac_pj or 0)
+        return acs * float(self.ac_pj) + macs * float(self.mac_pj or 0)
 
 
 TABLES = {

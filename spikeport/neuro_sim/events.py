@@ -29,7 +29,11 @@ class Events:
     def __post_init__(self) -> None:
         places, counts = self.places, self.counts
         if not (
-            (places.dtype, counts.dtype, places.shape) == (np.int64, np.int32, (counts.size,))
+            (places.dtype, counts.dtype, places.shape) == (np.int64, np.int32, counts.shape)
+            and places.ndim == 1
+            and len(self.shape) > 2
+            and min(self.shape) >= 0
+            and math.prod(self.shape) < 2**62
             and np.all(places[1:] > places[:-1])
             and 0 <= places.min(initial=0) <= places.max(initial=0) < math.prod(self.shape)
             and 0 < counts.min(initial=1) <= counts.max(initial=1) <= MAX_COUNT

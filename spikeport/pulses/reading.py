@@ -63,22 +63,24 @@ def _from_arrays(headings: list[str], column: Any, choices: Choices) -> Recordin
 
 
 def _read_parquet(path: Path, choices: Choices) -> Recording:
-    require_extra("parquet", "polars")
-    import polars
+    require_extra("parquet", "pyarrow")
+    from pyarrow import parquet, types
 
-    with path.open("rb") as file:
-        try:
-            rows = polars.scan_parquet(file).select(polars.len()).collect().item()
-            check_unpacked_size(rows * 64)
-            table = polars.read_parquet(file)
-        except polars.exceptions.PanicException as error:
-            raise ValueError(str(error)) from None
-    headings = []
-    for name, kind in table.schema.items():
-        timed = isinstance(kind, polars.Datetime | polars.Duration)
-        headings.append(f"{name.partition('_')[0]} ({kind.time_unit})" if timed else name)  # type: ignore[attr-defined]
-    plain = table.with_columns(polars.selectors.temporal().to_physical())
-    return _from_arrays(headings, lambda place: plain[:, place].to_numpy(), choices)
+    with parquet.ParquetFile(path) as file:
+        check_unpacked_size(file.metadata.num_rows * 64)
+        names = file.schema_arrow.names
+        timed = [types.is_timestamp(x) or types.is_duration(x) for x in file.schema_arrow.types]
+        headings = [
+            f"{field.name.partition('_')[0]} ({field.type.unit})" if has_unit else field.name
+            for field, has_unit in zip(file.schema_arrow, timed, strict=True)
+        ]
+
+        def column(place: int) -> np.ndarray:
+            values = file.read([names[place]], use_threads=False)[0]
+            values.validate(full=True)
+            return np.asarray((values.cast("int64") if timed[place] else values).to_numpy())
+
+        return _from_arrays(headings, column, choices)
 
 
 def _read_hdf5(path: Path, choices: Choices) -> Recording:

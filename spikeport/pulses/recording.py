@@ -41,7 +41,7 @@ class Recording:
         if arrivals.dtype.kind in "iu" and arrivals.size:
             origin_us, arrivals = origin_us + int(arrivals.min()), arrivals - arrivals.min()
         arrivals = arrivals.astype(float)
-        if (bad := ~(np.isfinite(arrivals) & np.isfinite(widths) & (widths >= 0))).any():
+        if (bad := ~((np.abs(arrivals) < 1e30) & np.isfinite(widths) & (widths >= 0))).any():
             raise DataError(
                 f"Pulse {bad.argmax() + 1} has a time or width that is missing, infinite or negative."
             )

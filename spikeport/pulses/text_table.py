@@ -137,22 +137,15 @@ def _plain_numbers(columns: list[list[str]], lines: list[int]) -> list[list[str]
     columns = [
         [_GROUPING.sub("", x).replace("\N{MINUS SIGN}", "-") for x in each] for each in columns
     ]
-    misfits = {
-        point: next(
-            (
-                (line, x)
-                for line, *row in zip(lines, *columns, strict=True)
-                for x in row
-                if not style.fullmatch(x)
-            ),
-            None,
-        )
-        for point, style in _STYLES.items()
-    }
-    fitting = [point for point, misfit in misfits.items() if misfit is None]
+    fitting = [
+        x for x, style in _STYLES.items() if all(all(map(style.fullmatch, own)) for own in columns)
+    ]
     if not fitting:
-        line, value = max(each for each in misfits.values() if each)
-        raise DataError(f"line {line} has {value[:40]!r} where a number should be.")
+        for line, *row in zip(lines, *columns, strict=True):
+            for value in row:
+                if not any(style.fullmatch(value) for style in _STYLES.values()):
+                    raise DataError(f"line {line} has {value[:40]!r} where a number should be.")
+        raise DataError("some of its numbers have a decimal point, and others a decimal comma.")
     if len(fitting) > 1 and (
         doubtful := next((x for each in columns for x in each if "," in x), None)
     ):

@@ -1,6 +1,7 @@
 import h5py
 import numpy as np
-import polars
+import pyarrow as pa
+import pyarrow.parquet
 import pytest
 
 import spikeport as sp
@@ -65,13 +66,12 @@ def test_units_come_from_options_where_the_header_has_none(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("name", "kind"), [("toa_ns", polars.Int64), ("timestamp", polars.Datetime("ns"))]
+    ("name", "kind"), [("toa_ns", pa.int64()), ("timestamp", pa.timestamp("ns"))]
 )
 def test_parquet_keeps_nanoseconds(tmp_path, name, kind):
-    times = polars.Series([18 * 10**17 + 1 + round(x * 1000) for x in TIMES]).cast(kind)
-    polars.DataFrame({name: times, "PW (us)": WIDTHS, "train": ["a"] * 3}).write_parquet(
-        tmp_path / "x.parquet"
-    )
+    times = pa.array([18 * 10**17 + 1 + round(x * 1000) for x in TIMES]).cast(kind)
+    table = pa.table({name: times, "PW (us)": WIDTHS, "train": ["a"] * 3})
+    pa.parquet.write_table(table, tmp_path / "x.parquet")
     recording = read_pulses(tmp_path / "x.parquet")
     assert_read(recording)
     assert recording.origin_us == 18 * 10**14 and recording.names == ["a"]

@@ -1,4 +1,4 @@
-"""Build the network in graph.json and parameters.npz from Lava processes."""
+"""Build the network in graph.json and its parameters from Lava processes."""
 
 # Lava runs every file in this folder by itself to look for process models: no relative imports.
 
@@ -43,7 +43,7 @@ class Model(AbstractProcess):
         self.s_in = InPort(shape=(math.prod(port["shape"]),))
         self.layers: dict[str, Any] = {}
         self._rest: list[tuple[Var, np.ndarray]] = []
-        with np.load(folder / "parameters.npz") as arrays:
+        with np.load(folder / self.graph["parameters"]) as arrays:
             for name, spec in self.specs.items():
                 self.layers[name] = self._add_layer(spec, arrays)
             senders = {name: layer.s_out for name, layer in self.layers.items()}

@@ -1,5 +1,6 @@
 """How kernels are compiled and cached."""
 
+import contextlib
 import functools
 import hashlib
 import threading
@@ -9,6 +10,7 @@ from typing import Any
 
 import numba
 from numba.core import types
+from numba.core.caching import FunctionCache
 from numba.extending import overload
 
 from spikeport.files import cache_folder
@@ -25,14 +27,27 @@ def inline(function: Callable[..., Any]) -> Any:
 
 
 def kernel(function: Callable[..., Any]) -> Any:
-    """A function that Python calls, cached on disk."""
+    """A function that Python calls. It is cached on disk, where the disk allows."""
+    compiled = numba.njit(no_cfunc_wrapper=True, **_OPTIONS)(function)
     with _CONFIG_LOCK:
-        users_choice = numba.config.CACHE_DIR
-        numba.config.CACHE_DIR = str(_kernel_cache())
+        users_choice, numba.config.CACHE_DIR = numba.config.CACHE_DIR, str(_kernel_cache())
         try:
-            return numba.njit(cache=True, no_cfunc_wrapper=True, **_OPTIONS)(function)
+            compiled._cache = _SharedCache(function)
+        except RuntimeError:
+            pass  # no folder is writable
         finally:
             numba.config.CACHE_DIR = users_choice
+    return compiled
+
+
+class _SharedCache(FunctionCache):
+    """Two runs that save at once could otherwise give their different kernels one file name."""
+
+    def save_overload(self, signature: Any, compiled: Any) -> None:
+        from filelock import FileLock
+
+        with contextlib.suppress(OSError), FileLock(Path(self.cache_path, "lock"), timeout=60):
+            super().save_overload(signature, compiled)
 
 
 @functools.cache

@@ -115,7 +115,9 @@ class Machine:
 
 def _frames(**arrays: np.ndarray) -> Frames:
     views = {name: np.ascontiguousarray(each).view() for name, each in (_NOTHING | arrays).items()}
-    for view in views.values():
+    for name, view in views.items():
+        # The kernel reads a stashed job as one fixed type.
+        assert (view.dtype, view.ndim) == (_NOTHING[name].dtype, _NOTHING[name].ndim)
         view.flags.writeable = False  # or Numba would see another type for each mix of the two
     return Frames(**views)
 

@@ -1,0 +1,371 @@
+"""Mutate good files, and demand of each reader a result or a clear error.
+
+A long run, with each case under a cap on memory and time: python -m tests.fuzzing [CASES A READER]
+"""
+
+import copy
+import io
+import json
+import os
+import re
+import resource
+import signal
+import sys
+import tempfile
+import traceback
+import warnings
+import zipfile
+from collections import Counter
+from pathlib import Path
+
+import h5py
+import numpy as np
+import pyarrow as pa
+import pyarrow.csv
+import pyarrow.parquet
+
+import spikeport as sp
+from hw_tests.random_programs import random_case
+from hw_tests.test_conformance import two_layers
+from spikeport import cnn_edge, pulses
+from spikeport.compile import linear
+from spikeport.compile.hdf5 import read_tree, write_tree
+from spikeport.compile.targets import load_target
+from spikeport.graph import Dense, Input, Network, Population, Projection
+from spikeport.neuro_sim.costs import load_costs
+
+ODD = [
+    0,
+    -1,
+    1,
+    2,
+    3,
+    63,
+    4096,
+    2**31,
+    2**63 - 1,
+    -(2**40),
+    0.5,
+    1e30,
+    -1e300,
+    np.nan,
+    np.inf,
+    "",
+    "x",
+    "input",
+    [],
+    [0],
+    [3, 2**20],
+    True,
+]
+TOKENS = [
+    "",
+    "nan",
+    "-",
+    "1e999",
+    '"',
+    "\n",
+    ",",
+    ";",
+    "\0",
+    "9" * 30,
+    "[",
+    "=",
+    "-1",
+    "0",
+    "µ",
+    "1,5",
+    "[[x]]",
+]
+_LARGEST_RUN = 10**6  # neurons; a model that is merely large is not a fault
+
+
+def use_model(path):
+    model = sp.load(path)
+    if sum(node.size for node in model.nodes.values()) < _LARGEST_RUN:
+        program = model if isinstance(model, sp.Program) else sp.quantize(model, check=False)
+        result = sp.simulate(program, np.ones((2, 5, *program.input.shape), bool), record="all")
+        str(sp.energy_report(result)), str(sp.fit(program)), sp.Fidelity.of(program)
+
+
+def use_data(path):
+    inputs = sp.load_data(path).inputs
+    if np.prod(inputs.shape[:2], dtype=float) < _LARGEST_RUN:
+        size = {".bin": 2312, ".h5": 700}.get(path.suffix, 6)
+        wire = Projection("input", "lif", Dense(np.ones((2, size))))
+        sp.simulate(
+            Network(Input("input", (size,)), [Population("lif", (2,))], [wire], "lif"), inputs
+        )
+
+
+def use_pulses(path):
+    json.dumps(
+        [each.to_dict() for each in pulses.Recognizer("tiny").recognize(pulses.read_pulses(path))],
+        allow_nan=False,
+    )
+
+
+def use_recognizer(path):
+    pulses.evaluate(pulses.Recognizer(path), trains=4)
+
+
+def use_library(path):
+    library = pulses.load_library(path)
+    trains = pulses.simulate_trains(4, 10, 0.2, 0.2, seed=0, library=library, pri_error="tolerance")
+    pulses.Encoder.for_library(library)(trains.arrivals, trains.widths)
+
+
+def use_iq(path):
+    cnn_edge.recognize(cnn_edge.Classifier(threads=1), cnn_edge.read_iq(path))
+
+
+def good_files(folder):
+    """Each reader's file, and what to do with it."""
+    rng, (small, inputs) = np.random.default_rng(0), two_layers()
+    random_case(17, "anything", sizes=(7,))[0].save(folder / "model.spk")
+    (folder / "recognizer.spk").write_bytes(
+        (Path(pulses.__file__).parent / "models/tiny.spk").read_bytes()
+    )
+    kernel, shape = linear.convolution(rng.normal(size=(3, 2, 3, 3)), (2, 5, 5), 2, 1)
+    layers = Population("conv", shape), Population("lif", (4,), voltage_keep=0.9, current_keep=0.5)
+    links = [
+        ("input", "conv", kernel, 0),
+        ("conv", "lif", Dense(rng.random((4, 27))), 2),
+        ("lif", "lif", Dense(np.eye(4)), 1),
+    ]
+    sp.export(
+        Network(Input("input", (2, 5, 5)), layers, [Projection(*x) for x in links], "lif"),
+        folder / "model.nir",
+        "nir",
+    )
+    neuron = {"type": "CUBA", "iDecay": 1500, "vDecay": 300, "vThMant": 400}
+    conv = {
+        "type": ["conv"],
+        "shape": shape,
+        "weight": rng.integers(-99, 99, (3, 2, 3, 3)),
+        "stride": 2,
+        "padding": 1,
+        "dilation": 1,
+        "groups": 1,
+    }
+    dense = {
+        "type": ["dense"],
+        "shape": [4],
+        "weight": rng.integers(-99, 99, (4, 27)),
+        "delay": np.arange(27) % 3,
+        "bias": np.arange(4),
+    }
+    chain = (
+        {"type": ["input"], "shape": [2, 5, 5]},
+        conv | {"neuron": neuron},
+        dense | {"neuron": neuron},
+    )
+    write_tree(folder / "model.net", {"layer": dict(zip("012", chain, strict=True))})
+
+    np.save(folder / "frames.npy", inputs)
+    np.savez(
+        folder / "events.npz",
+        **vars(sp.Events.from_indices((2, 9, 6), [0, 1], [3, 8], [5, 2])),
+        labels=[0, 1],
+    )
+    (folder / "events.bin").write_bytes(bytes([3, 4, 128, 9, 9, 33, 0, 0, 50, 1] * 5))
+    write_tree(
+        folder / "shd.h5",
+        {
+            "spikes": {"times": rng.random((2, 9)) / 50, "units": rng.integers(700, size=(2, 9))},
+            "labels": [1, 0],
+        },
+    )
+
+    table = pa.table(
+        {
+            "train": [0] * 12,
+            "toa_us": np.arange(12) * 175.5,
+            "pw_us": [2.0] * 12,
+            "label": ["1"] * 12,
+        }
+    )
+    pa.csv.write_csv(table, folder / "pulses.csv")
+    pa.parquet.write_table(table, folder / "pulses.parquet")
+    write_tree(
+        folder / "turing.h5", {"data": rng.random((12, 5)).cumsum(0), "labels": np.zeros(12)}
+    )
+    write_tree(
+        folder / "pdw.hdf5",
+        {
+            "samp_rate": 1e6,
+            "toa_course": np.full(12, 9),
+            "toa_fine": np.arange(12),
+            "pulse_width_secs": np.ones(12),
+        },
+    )
+    (folder / "library.toml").write_bytes(
+        (Path(__file__).parents[1] / "examples/emitters.toml").read_bytes()
+    )
+    (folder / "costs.toml").write_text('name = "x"\nac_pj = 0.5\nmac_pj = 2\nupdate_pj = 1\n')
+    (folder / "target.toml").write_text("neurons_per_core = 4\nmax_delay = 9\nmicrocode = true\n")
+    cnn_edge.simulate_records(1, seed=0)[0].tofile(folder / "iq.sigmf-data")
+    header = {
+        "core:datatype": "cf32_le",
+        "core:version": "1.2.0",
+        "core:sample_rate": 1e6,
+        "core:offset": 0,
+    }
+    spans = {
+        "captures": [{"core:sample_start": 0}],
+        "annotations": [{"core:sample_start": 8, "core:sample_count": 900}],
+    }
+    (folder / "iq.sigmf-meta").write_text(json.dumps({"global": header} | spans))
+    uses = {
+        "model.spk model.nir model.net": use_model,
+        "recognizer.spk": use_recognizer,
+        "frames.npy events.npz events.bin shd.h5": use_data,
+        "pulses.csv pulses.parquet turing.h5 pdw.hdf5": use_pulses,
+        "library.toml": use_library,
+        "costs.toml": lambda path: str(
+            sp.energy_report(sp.simulate(small, inputs), load_costs(path))
+        ),
+        "target.toml": lambda path: str(sp.fit(small, load_target(path))),
+        "iq.sigmf-meta": use_iq,
+    }
+    return {
+        name: ((folder / name).read_bytes(), use)
+        for names, use in uses.items()
+        for name in names.split()
+    }
+
+
+def _pick(rng, options):
+    return options[rng.integers(len(options))]
+
+
+def _changed_value(rng, value):
+    if not isinstance(value, np.ndarray) or not value.size or rng.random() < 0.3:
+        return copy.copy(_pick(rng, ODD))
+    odd = _pick(rng, ODD[:15])
+    return _pick(
+        rng,
+        [
+            lambda: value.T,
+            lambda: value[None],
+            lambda: value.ravel()[1:],
+            lambda: value[::-1],
+            lambda: value.astype(_pick(rng, [float, np.int8, complex, bool])),
+            *[
+                lambda: np.where(
+                    np.arange(value.size).reshape(value.shape) == rng.integers(value.size),
+                    odd,
+                    value,
+                )
+            ]
+            * 3,
+        ],
+    )()
+
+
+def _change_tree(rng, tree):
+    places, open_branches = [], [tree]
+    while open_branches:
+        branch = open_branches.pop()
+        for key in list(branch) if isinstance(branch, dict) else range(len(branch)):
+            places.append((branch, key))
+            open_branches += [branch[key]] * isinstance(branch[key], dict | list)
+    branch, key = _pick(rng, places)
+    if rng.random() < 0.12:
+        del branch[key]
+    elif rng.random() < 0.15:
+        other, other_key = _pick(rng, places)
+        branch[key] = copy.deepcopy(other[other_key])
+    else:
+        branch[key] = _changed_value(rng, branch[key])
+    return tree
+
+
+def _change_archive(rng, contents):
+    with zipfile.ZipFile(io.BytesIO(contents)) as archive:
+        members = {name: archive.read(name) for name in archive.namelist()}
+    if "manifest.json" in members and rng.random() < 0.7:
+        members["manifest.json"] = json.dumps(
+            _change_tree(rng, json.loads(members["manifest.json"]))
+        )
+    else:
+        name, file = _pick(rng, [each for each in members if each.endswith(".npy")]), io.BytesIO()
+        np.save(file, _changed_value(rng, np.load(io.BytesIO(members[name]))))
+        members[name] = file.getvalue()
+    with zipfile.ZipFile(file := io.BytesIO(), "w") as archive:
+        for name, member in members.items():
+            archive.writestr(name, member)
+    return file.getvalue()
+
+
+def write_mutant(rng, path, contents):
+    """Two times in three the container stays whole, so that the mutation reaches our own checks."""
+    path.write_bytes(contents)
+    if rng.random() < 1 / 3 or path.suffix in (".bin", ".npy", ".parquet"):
+        changed = np.frombuffer(contents, np.uint8).copy()
+        places = np.flatnonzero(changed) if rng.random() < 0.5 else np.arange(changed.size)
+        count = rng.integers(1, 6)
+        changed[rng.choice(places, count)] = rng.integers(256, size=count)
+        path.write_bytes(
+            changed[: rng.integers(changed.size) if rng.random() < 0.15 else None].tobytes()
+        )
+    elif path.suffix in (".spk", ".npz"):
+        path.write_bytes(_change_archive(rng, contents))
+    elif h5py.is_hdf5(path):
+        try:
+            write_tree(path, _change_tree(rng, read_tree(path)))
+        except (TypeError, ValueError):
+            write_mutant(rng, path, contents)  # HDF5 cannot hold that value
+    elif path.suffix == ".sigmf-meta":
+        path.write_text(json.dumps(_change_tree(rng, json.loads(contents))))
+    else:
+        parts = re.split(r"([^\w.])", contents.decode())
+        for place in rng.integers(len(parts), size=rng.integers(1, 4)):
+            parts[place] = _pick(rng, [*TOKENS, *map(str, ODD), *parts[:20]])
+        path.write_text("".join(parts), "utf-8")
+
+
+def outcome(seed, path, contents, use):
+    with warnings.catch_warnings(action="ignore"):
+        write_mutant(np.random.default_rng(seed), path, contents)
+        try:
+            use(path)
+        except sp.SpikeportError:
+            return "refused"
+    return "read"
+
+
+def _in_a_child(seed, path, contents, use):
+    if not (child := os.fork()):
+        signal.alarm(30)
+        resource.setrlimit(resource.RLIMIT_DATA, (6 * 2**30,) * 2)
+        try:
+            os._exit(outcome(seed, path, contents, use) == "refused")
+        except Exception:
+            print(
+                f"{path.name}, seed {seed}:",
+                *traceback.format_exc().splitlines()[-4:],
+                sep="\n",
+                flush=True,
+            )
+            os._exit(2)
+    code = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
+    if code < 0:
+        print(f"{path.name}, seed {seed}: {signal.Signals(-code).name}", flush=True)
+    return {0: "read", 1: "refused"}.get(code, "FAULT")
+
+
+def main(cases, *only):
+    with tempfile.TemporaryDirectory() as folder:
+        for name, (contents, use) in good_files(Path(folder)).items():
+            if name in only or not only:
+                use(path := Path(folder, name))
+                print(
+                    name,
+                    dict(Counter(_in_a_child(seed, path, contents, use) for seed in range(cases))),
+                    flush=True,
+                )
+
+
+if __name__ == "__main__":
+    main(int(sys.argv[1]) if len(sys.argv) > 1 else 1000, *sys.argv[2:])

@@ -1,0 +1,118 @@
+import io
+import json
+import subprocess
+import sys
+import zipfile
+from collections import Counter
+
+import h5py
+import nir
+import numpy as np
+import pytest
+
+import spikeport as sp
+from hw_tests.test_conformance import two_layers
+from tests import fuzzing
+
+# A cap on memory and time, in a process of its own.
+CAPPED = """
+import resource, sys
+resource.setrlimit(resource.RLIMIT_DATA, (2**31, 2**31))
+resource.setrlimit(resource.RLIMIT_CPU, (20, 20))
+from spikeport.cli import main
+main(sys.argv[1:])
+"""
+
+
+def test_mutated_files_give_a_result_or_a_clear_error(tmp_path):
+    for name, (contents, use) in fuzzing.good_files(tmp_path).items():
+        use(tmp_path / name)
+        outcomes = Counter(
+            fuzzing.outcome(seed, tmp_path / name, contents, use) for seed in range(70)
+        )
+        assert outcomes["refused"], name
+
+
+def edited_spk(path, edit):
+    two_layers()[0].save(path)
+    with zipfile.ZipFile(path) as archive:
+        members = {name: archive.read(name) for name in archive.namelist()}
+    manifest = json.loads(members["manifest.json"])
+    edit(manifest["program"], members)
+    with zipfile.ZipFile(path, "w") as archive:
+        for name, contents in (members | {"manifest.json": json.dumps(manifest)}).items():
+            archive.writestr(name, contents)
+
+
+def nir_file(path, shape, nodes, edges=None):
+    nodes = {"input": nir.Input(np.array(shape)), **nodes, "output": nir.Output(np.array([1]))}
+    nir.write(
+        path,
+        nir.NIRGraph(
+            nodes, edges or list(zip(nodes, list(nodes)[1:], strict=False)), type_check=False
+        ),
+    )
+
+
+def many_neurons(path):
+    edited_spk(path, lambda program, _: program["populations"][0].update(shape=[2**20, 2**20]))
+
+
+def pickled_weights(path):
+    np.save(file := io.BytesIO(), np.array([print]))
+    edited_spk(path, lambda _, members: members.update({"arrays/0.npy": file.getvalue()}))
+
+
+def many_synapses(path):
+    kernel = np.ones((256, 256, 1, 3), np.float32)
+    nir_file(
+        path, [256, 256, 256], {"conv": nir.Conv2d((256, 256), kernel, 1, 0, 1, 1, np.zeros(256))}
+    )
+
+
+def many_paths(path):
+    nodes = {f"{side}{at}": nir.Scale(np.ones(1)) for at in range(60) for side in "ab"}
+    edges = [(f"{a}{at}", f"{b}{at + 1}") for at in range(59) for a in "ab" for b in "ab"]
+    nir_file(path, [1], nodes, [("input", "a0"), ("input", "b0"), *edges, ("a59", "output")])
+
+
+def deep_nesting(path):
+    with h5py.File(path, "w") as file:
+        file.create_group("node/" * 500)
+
+
+def huge_when_unpacked(path):
+    with h5py.File(path, "w") as file:
+        file.create_dataset("node/weight", (2**20, 2**20), "f4", compression="gzip")
+
+
+def outside_data(path):
+    with h5py.File(path, "w") as file:
+        file.create_dataset(
+            "node/weight", (4,), "u1", external=[(str(path.with_name("other")), 0, 4)]
+        )
+
+
+@pytest.mark.parametrize(
+    ("write", "suffix", "message"),
+    [
+        (many_neurons, ".spk", "neurons; the limit is 16,777,216"),
+        (pickled_weights, ".spk", "damaged or not a .spk file"),
+        (many_synapses, ".nir", "synapses; the limit is"),
+        (many_paths, ".nir", "over 10,000 paths"),
+        (deep_nesting, ".nir", "nests over 64 deep"),
+        (huge_when_unpacked, ".nir", "unpacks to 4,096 GiB"),
+        (outside_data, ".nir", "in another file, which is not read"),
+    ],
+)
+def test_a_small_file_past_a_limit_is_refused_under_a_cap(tmp_path, write, suffix, message):
+    write(path := tmp_path / f"model{suffix}")
+    done = subprocess.run(
+        [sys.executable, "-c", CAPPED, "inspect", path], capture_output=True, text=True
+    )
+    assert done.returncode == 2 and message in done.stderr
+
+
+def test_too_many_steps_are_refused():
+    with pytest.raises(sp.SpikeportError, match="1 to 2,147,483,647 steps"):
+        sp.simulate(two_layers()[0], sp.Events.from_indices((1, 2**40, 6), [0], [0], [0]))
