@@ -12,7 +12,7 @@ demo: .venv/.runtime
 	$(BIN)/spikeport demo
 
 test: lint stock-lava
-	$(BIN)/pytest -q -n 2
+	$(BIN)/pytest -q -n 2 --dist loadgroup
 
 lint: .venv/.dev
 	$(BIN)/ruff check .
@@ -50,7 +50,7 @@ models: .venv/.runtime
 		--recipe $(basename $(notdir $(model))) -o $(model) &&) true
 	$(BIN)/spikeport waveforms train -o spikeport/cnn_edge/models/default.onnx
 	$(BIN)/spikeport waveforms train --architecture iifnet56 --width 0.125 --size 64 \
-		--preset narrow --steps 1200 -o spikeport/cnn_edge/models/iifnet-slim.onnx
+		--preset narrow --steps 2000 -o spikeport/cnn_edge/models/iifnet-slim.onnx
 
 # The paper's full size, for a GPU. If it is cut short, run it again and it goes on.
 full-size: build/iifnet56.txt build/resnet50.txt

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 import spikeport as sp
-from benchmarks.timing import machine, markdown_table
+from benchmarks.timing import machine, markdown_table, write_section
 
 _CLEAR_LEAD = 1.1
 
@@ -129,7 +129,8 @@ def main(samples: Path) -> None:
         "Same class: nearest / ours",
         "Accuracy: float / nearest / ours",
     ]
-    print(machine(), markdown_table(["Model", "Bits", *headings, "Seconds"], rows), sep="\n\n")
+    text = f"{markdown_table(['Model', 'Bits', *headings, 'Seconds'], rows)}\n\n{machine()}."
+    write_section("quantization.md", "results", text)
 
 
 if __name__ == "__main__":

@@ -29,7 +29,9 @@ def machine() -> str:
     info = Path("/proc/cpuinfo")
     lines = info.read_text().splitlines() if info.exists() else []
     names = [line.partition(": ")[2] for line in lines if line.startswith("model name")]
-    return f"{names[0]}, {len(names)} cores" if names else platform.processor()
+    vectors = "AVX-512" if any("avx512f" in line for line in lines) else "no AVX-512"
+    described = f"{names[0]}, {len(names)} cores, {vectors}" if names else platform.machine()
+    return f"Measured on {described}"
 
 
 def markdown_table(headings: Sequence[str], rows: Sequence[Sequence[str]]) -> str:

@@ -1,5 +1,6 @@
 """Reading with clear errors, and writing that never leaves half a file."""
 
+import json
 import os
 import secrets
 import shutil
@@ -82,12 +83,8 @@ def spreadsheet_text(text: str) -> str:
 
 
 def decoded(contents: bytes) -> str:
-    """Text as editors and spreadsheets save it."""
-    from charset_normalizer import from_bytes
-
-    return str(
-        from_bytes(contents, cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=1.0).best() or ""
-    )
+    """UTF-8, or UTF-16 as Windows saves it. Any other byte shows as an escape."""
+    return contents.decode(json.detect_encoding(contents), "backslashreplace")
 
 
 def check_writable(path: PathLike) -> None:

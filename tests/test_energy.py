@@ -178,7 +178,7 @@ def test_odd_names_stay_text(written, tmp_path):
     assert [each["name"] for each in ours["layers"]] == NAMES and lstm["total"][
         "macs"
     ] == 30 * 16 * 16
-    with open(tmp_path / "r.csv") as file:
+    with (tmp_path / "r.csv").open() as file:
         rows = list(csv.DictReader(file))
     assert [row["layer"] for row in rows[:3]] == [NAMES[0], "'=1+1", NAMES[2]]
     assert float(rows[3]["synaptic_pj"]) == ours["synaptic_pj"]

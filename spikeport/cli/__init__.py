@@ -1,5 +1,6 @@
 """The `spikeport` command. Each module is one command, and imports what it needs when it runs."""
 
+import io
 import signal
 import sys
 import warnings
@@ -51,6 +52,8 @@ def _options(
 
 
 def main(arguments: list[str] | None = None) -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     # Unwind on a polite kill too, so that drafts and workers are cleared away.
     earlier = signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))
     with warnings.catch_warnings():

@@ -137,7 +137,7 @@ def evaluate(
         scores = {"Recording": radar.evaluate_recording(recognizer, recording)}
         data, extras = [scores["Recording"].to_dict()], [""]
     else:
-        sweep = missing or [0.5], spurious or [0.5], seed or [0]
+        sweep: Any = missing or [0.5], spurious or [0.5], seed or [0]
         points = radar.evaluate(
             recognizer,
             *map(dict.fromkeys, sweep),
@@ -152,7 +152,8 @@ def evaluate(
         }
         data = [each.to_dict() for each in points]
         extras = [
-            f", {p.acs_a_pulse:,.0f} ACs a pulse. Of other emitters and noise, {p.strangers_unknown:.1%} are unknown"
+            f", {p.acs_a_pulse:,.0f} ACs a pulse. Of other emitters and noise, "
+            f"{p.strangers_unknown:.1%} are unknown"
             for p in points
         ]
     if plot:

@@ -1,5 +1,5 @@
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -36,13 +36,13 @@ def command(
     import spikeport as sp
     from spikeport.report.tables import Table, share
 
-    network = sp.load(model, dt, reset, graded=graded)
+    network: Any = sp.load(model, dt, reset, graded=graded)
     show_notes(network.notes)
     test = read_data(data, network, bin_width, steps)
     known = read_data(calibrate, network, bin_width, steps).inputs if calibrate else None
     swept = sp.sweep_bits(
         network, known, test.inputs, test.labels, bits or range(2, 9), target, cluster
-    )  # type: ignore[arg-type]
+    )
     rows = []
     for width, each in swept.items():
         last = next(layer for layer in each.layers if layer.name == network.output)

@@ -166,7 +166,8 @@ def evaluate(
             [data.name if data else preset, "Accuracy", *next(iter(scores.values())).recall], rows
         ),
         f"{parameters:,} parameters and {macs:,} MACs a record, without preprocessing: "
-        f"{energy['45nm'] / 1e6:,.1f} uJ in integers at 45 nm, {energy['45nm-fp32'] / 1e6:,.1f} uJ in float32.",
+        f"{energy['45nm'] / 1e6:,.1f} uJ in integers at 45 nm, {energy['45nm-fp32'] / 1e6:,.1f} "
+        "uJ in float32.",
     )
 
 
@@ -191,7 +192,8 @@ def export(
     show(
         as_json,
         {"output": str(output)} | vars(done),
-        f"Wrote {output} ({done.size_bytes / 1e6:.2f} MB). On {done.records:,} records in onnxruntime, "
+        f"Wrote {output} ({done.size_bytes / 1e6:.2f} MB). On {done.records:,} records "
+        "in onnxruntime, "
         f"{done.agreement:.1%} get the class that float32 gives.",
     )
 

@@ -87,7 +87,8 @@ class Classifier:
         ]
         if provider != "auto" and PROVIDERS[provider] not in available:
             raise BackendError(
-                f"This onnxruntime has no {provider} provider. Install onnxruntime-gpu in its place."
+                f"This onnxruntime has no {provider} provider. Install "
+                "onnxruntime-gpu in its place."
             )
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads, options.log_severity_level = threads or 0, 4
@@ -144,7 +145,7 @@ class Classifier:
         if not np.isfinite(logits).all():
             raise FileError(f"{self._name} gives NaN or infinity.")
         confidences = 1 / np.exp(logits - logits.max(axis=1, keepdims=True)).sum(axis=1)
-        found = zip(logits.argmax(axis=1), confidences.tolist(), bands.any(axis=1), strict=True)
+        found = zip(logits.argmax(axis=1), confidences.tolist(), map(np.any, bands), strict=True)
         return [
             Answer(self.classes[best], round(x, 4)) if heard else Answer(UNKNOWN, 1.0)
             for best, x, heard in found
@@ -164,7 +165,8 @@ def as_records(records: Any) -> np.ndarray:
         )
     if not SHORTEST_RECORD <= array.shape[1] <= 2**20:
         raise DataError(
-            f"Records must have {SHORTEST_RECORD} to {2**20:,} samples, not {array.shape[1]:,}. Are the axes swapped?"
+            f"Records must have {SHORTEST_RECORD} to {2**20:,} samples, not {array.shape[1]:,}. "
+            "Are the axes swapped?"
         )
     return array
 

@@ -28,6 +28,10 @@ class Simulated:
         check_choice("preset", self.preset, (FIELD, *PRESETS))
 
     @property
+    def carrier(self) -> float:
+        return float(np.mean(PRESETS.get(self.preset, PRESETS["aligned"]).carrier))
+
+    @property
     def classes(self) -> list[str]:
         return [*CLASSES, UNKNOWN][: len(CLASSES) + (self.preset == FIELD)]
 
@@ -83,7 +87,10 @@ class Simulated:
 
 
 class Labelled:
-    """The user's records, each time with a new phase and some more noise. Noise alone is unknown."""
+    """The user's records, each time with a new phase and some more noise.
+
+    Noise alone is unknown.
+    """
 
     def __init__(self, records: np.ndarray, labels: list[str]) -> None:
         if len(labels) != len(records):

@@ -53,7 +53,9 @@ class Exported:
 
 
 def save_classifier(trained: "Trained", path: PathLike) -> None:
-    """Write the float32 model with its classes and preprocessing, having checked it against torch."""
+    """Write the float32 model with its classes and preprocessing, having checked it
+    against torch.
+    """
     require_extra("onnx", "onnx", "onnxruntime")
     import onnx
     import torch
@@ -66,7 +68,7 @@ def save_classifier(trained: "Trained", path: PathLike) -> None:
     )
     with torch.no_grad(), FlopCounterMode(display=False) as counter:
         expected = module(inputs).numpy()
-    file = io.BytesIO()
+    file: Any = io.BytesIO()
     with warnings.catch_warnings(action="ignore"):
         # The tracing exporter, since the newer one cannot write the opset that TensorRT 8 takes.
         batch = {name: {0: "batch"} for name in (INPUT, OUTPUT)}
@@ -79,7 +81,7 @@ def save_classifier(trained: "Trained", path: PathLike) -> None:
             dynamic_axes=batch,
             opset_version=OPSET,
             dynamo=False,
-        )  # type: ignore[arg-type]
+        )
     model = onnx.load_from_string(file.getvalue())
     description = {
         "version": FORMAT_VERSION,

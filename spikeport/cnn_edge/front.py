@@ -13,7 +13,10 @@ from spikeport.errors import ModelError
 
 _FULL_BAND = 0.75  # of the model's band: a pulse that is wider is cut shorter
 _USUAL_BAND = 0.4
-_IN_BAND = 0.15  # of the model's band: a record's carrier may be off by this much
+# A record is moved if its carrier seems off by this share of the band. A faint one is given more.
+_OFF_CARRIER, _OFF_CARRIER_IF_FAINT = 0.06, 0.16
+_NOISE_PEAK = 3.6  # standard deviations, which noise alone seldom passes anywhere in a record
+_FAINT = 5  # its strongest third of a band, over the noise
 
 
 @dataclass(frozen=True)
@@ -56,11 +59,32 @@ class Front:
         if records.shape[1] != self.record:
             return np.array([self.band_of_pulse(each) for each in records])
         bands = self.band(records)
-        if self.recentres:
-            offsets = (strongest_band(records, self.bins // 3) - self.carrier + 0.5) % 1 - 0.5
-            for row in np.flatnonzero(np.abs(offsets) * self.record > _IN_BAND * self.bins):
+        if not self.recentres:
+            return bands
+        spectra = _smoothed_spectra(records, self.bins // 3)
+        faint = spectra.max(axis=1) < _FAINT * np.median(spectra, axis=1)
+        limits = np.where(faint, _OFF_CARRIER_IF_FAINT, _OFF_CARRIER) * self.bins / self.record
+
+        def off(carriers: Any) -> Any:
+            return np.abs((carriers - self.carrier + 0.5) % 1 - 0.5)
+
+        # The peak is a quick first guess, which a wide signal can mislead.
+        for row in np.flatnonzero(off(spectra.argmax(axis=1) / self.record) > limits):
+            if off(occupied_band(records[row])[0]) > limits[row]:
                 bands[row] = self.band_of_pulse(records[row])
-        return bands
+        return np.asarray(bands * self._heard(records))
+
+    def _heard(self, records: np.ndarray) -> np.ndarray:
+        """Whether anything stands out.
+
+        The network cannot tell, since it sees no noise outside its band.
+        """
+        if not self.recentres or records.shape[1] < self.record:
+            return np.ones((len(records), 1), bool)
+        spectra = _smoothed_spectra(records, self.bins // 2)
+        deviations = _NOISE_PEAK + math.log(records.shape[1] / self.record) / 4
+        floor = np.median(spectra, axis=1) * (1 + deviations / math.sqrt(self.bins // 2))
+        return np.asarray(spectra.max(axis=1) > floor)[:, None]
 
     def band_of_pulse(self, pulse: np.ndarray) -> np.ndarray:
         """Any length and carrier. Its length becomes the record's, unless it would be too wide."""
@@ -71,7 +95,9 @@ class Front:
             and len(pulse) > self.record
         ):
             pulse = pulse[: max(int(_USUAL_BAND * self.bins / width), self.record)]
-        return np.asarray(self.band(pulse[None], round(carrier * len(pulse)))[0])
+        return np.asarray(
+            self.band(pulse[None], round(carrier * len(pulse)))[0] * self._heard(pulse[None])[0]
+        )
 
     def features(self, bands: Any) -> Any:
         """The model's input, from what `band` gives: as numpy, or as torch on its device."""
@@ -104,13 +130,10 @@ def _smoothed_spectra(records: np.ndarray, width: int) -> np.ndarray:
     )
 
 
-def strongest_band(records: np.ndarray, width: int) -> np.ndarray:
-    """The frequency in the middle of the `width` bins with the most power."""
-    return np.asarray(_smoothed_spectra(records, width).argmax(axis=-1) / records.shape[-1])
-
-
 def occupied_band(pulse: np.ndarray) -> tuple[float, float]:
-    """The middle and the width of the band that holds three quarters of the power above the noise."""
+    """The middle and the width of the band that holds three quarters of the power above
+    the noise.
+    """
     samples = len(pulse)
     power = _smoothed_spectra(pulse, 1)
     smooth = _smoothed_spectra(pulse, max(samples // 32, 16))

@@ -67,7 +67,10 @@ class GFBE(nn.Module):
 def image_model(
     name: str = "iifnet56", classes: int = 8, width: float = 1.0, size: int = 224, branch: int = 8
 ) -> nn.Sequential:
-    """It takes (images, 3, size, size), and gives logits. `branch` is the channels of a GFBE view."""
+    """It takes (images, 3, size, size), and gives logits.
+
+    `branch` is the channels of a GFBE view.
+    """
     check_choice("image model", name, IMAGE_MODELS)
     channels = max(round(64 * width), 1)
     if name in _VGG_STAGES:

@@ -36,7 +36,10 @@ def _peak(real: Tensor, imag: Tensor, fourier: Tensor) -> Tensor:
 
 
 class ComplexFilters(nn.Module):
-    """Gives all real parts, then all imaginary ones. They start as low-passes at spread carriers."""
+    """Gives all real parts, then all imaginary ones.
+
+    They start as low-passes at spread carriers.
+    """
 
     def __init__(self, count: int, stride: int, spread: float) -> None:
         super().__init__()

@@ -27,7 +27,10 @@ _DATA_SUFFIX = ".sigmf-data"
 
 @dataclass(frozen=True)
 class IqRecording:
-    """`fetch(start, count)` gives samples. `metadata` is SigMF's, and `data_file` holds the samples."""
+    """`fetch(start, count)` gives samples.
+
+    `metadata` is SigMF's, and `data_file` holds the samples.
+    """
 
     length: int
     fetch: Callable[[int, int], np.ndarray]
@@ -38,7 +41,8 @@ class IqRecording:
     def of(cls, samples: np.ndarray) -> "IqRecording":
         if samples.ndim != 1 or samples.dtype.kind != "c":
             raise DataError(
-                f"A recording is one row of complex samples, not {samples.dtype} of shape {samples.shape}."
+                f"A recording is one row of complex samples, not {samples.dtype} of shape "
+                f"{samples.shape}."
             )
         return cls(len(samples), lambda start, count: samples[start : start + count])
 
@@ -66,7 +70,8 @@ class IqRecording:
                     type(start) is type(count) is int and 0 <= start <= start + count <= self.length
                 ):
                     raise DataError(
-                        f"an annotation of {count} samples at {start} lies outside the {self.length:,} recorded."
+                        f"an annotation of {count} samples at {start} lies outside the "
+                        f"{self.length:,} recorded."
                     )
                 spans.append((start, start + count))
         return spans
@@ -90,7 +95,8 @@ def read_iq(path: PathLike, raw: str | None = None) -> IqRecording | np.ndarray:
             return as_records(array)
         if not (kind := raw or _RAW_SUFFIXES.get(suffix)):
             raise FileError(
-                "its name does not say what it holds. For raw samples, give --raw cf32 or --raw ci16."
+                "its name does not say what it holds. For raw samples, give --raw cf32 "
+                "or --raw ci16."
             )
         check_choice("raw type", kind, RAW_TYPES)
         header = {"core:datatype": f"{kind}_le", "core:version": "1.2.0"}
@@ -153,7 +159,9 @@ def _read_sigmf(path: Path) -> IqRecording:
 
 
 def write_annotations(recording: IqRecording, found: list[Any], path: PathLike) -> None:
-    """A new SigMF metadata file for the same samples: the old annotations, and one for each pulse."""
+    """A new SigMF metadata file for the same samples: the old annotations, and one for
+    each pulse.
+    """
     target, data = Path(path), recording.data_file
     if (
         data is None
@@ -161,7 +169,8 @@ def write_annotations(recording: IqRecording, found: list[Any], path: PathLike) 
         or target.resolve().parent != data.resolve().parent
     ):
         raise FileError(
-            "Annotations go into a new .sigmf-meta beside a raw or .sigmf-data file, as SigMF requires."
+            "Annotations go into a new .sigmf-meta beside a raw or .sigmf-data file, as "
+            "SigMF requires."
         )
     if target.with_suffix(_DATA_SUFFIX).exists():
         raise FileError(f"{target} belongs to a recording. Choose a new name.")

@@ -57,14 +57,15 @@ class Trained:
 
 def train_classifier(
     data: Simulated | Labelled = Simulated(),  # noqa: B008 (these three are frozen)
-    design: Design = Design(),  # noqa: B008
+    design: Design = Design(),
     run: Run = Run(device="auto"),  # noqa: B008
 ) -> Trained:
     """On a GPU, image models train in bfloat16, and their images are made there too."""
     image = 0 if design.architecture == "iq" else design.size
     # A small image shows only the signal's band. One of the paper's size shows half the spectrum.
     whole = Front(carrier=0.25, bins=512, image=image, recentres=False)
-    banded = Front(bins=128, image=image) if image else Front()
+    carrier = data.carrier if isinstance(data, Simulated) else 0.0
+    banded = Front(carrier=carrier, bins=128 if image else 192, image=image)
     front = (
         data.front(image)
         if isinstance(data, Labelled)

@@ -132,7 +132,8 @@ def simulate_records(
     check_choice("preset", preset, PRESETS)
     if not (count > 0 and samples >= 128 and count * samples <= MAX_SAMPLES):
         raise SpikeportError(
-            f"Simulate 1 record or more, of 128 samples or more, and {MAX_SAMPLES:,} samples at most."
+            f"Simulate 1 record or more, of 128 samples or more, and {MAX_SAMPLES:,} "
+            "samples at most."
         )
     if not (np.all(np.abs(snr) <= 200) and 0 <= carrier_offset <= 0.5):
         raise SpikeportError("The SNR must be within 200 dB, and the carrier offset 0 to 0.5.")

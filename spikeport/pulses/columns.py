@@ -36,8 +36,9 @@ class Columns:
 
 
 def _words(heading: str) -> list[str]:
-    plain = heading.replace("\N{MICRO SIGN}", "u").replace("\N{GREEK SMALL LETTER MU}", "u")
-    return re.findall("[a-z0-9]+", plain.casefold().replace("\N{GREEK SMALL LETTER MU}", "u"))
+    """A lost or garbled micro sign stays part of its word, or it would leave plain seconds."""
+    plain = re.sub(r"\\xb5|\N{GREEK SMALL LETTER MU}", "u", heading.casefold())
+    return re.findall(r"(?:[^\W_]|[?\\\N{REPLACEMENT CHARACTER}])+", plain)
 
 
 def _unit(word: str) -> str | None:
@@ -47,6 +48,17 @@ def _unit(word: str) -> str | None:
         if re.fullmatch(f"({prefix})(s|secs?|seconds?)", word)
     )
     return next(spelt, None)
+
+
+def with_units(headings: list[str], cells: list[str]) -> list[str] | None:
+    """The headings, if `cells` is a row of units beneath them."""
+    units = [_unit("".join(_words(each))) for each in cells]
+    if len(cells) != len(headings) or not any(units) or any(re.search(r"\b\d", x) for x in cells):
+        return None
+    return [
+        f"{x} {unit}" if unit and unit != parse_heading(x)[1] else x
+        for x, unit in zip(headings, units, strict=True)
+    ]
 
 
 def parse_heading(heading: str) -> tuple[str | None, str | None]:
@@ -59,20 +71,23 @@ def parse_heading(heading: str) -> tuple[str | None, str | None]:
 
 def find_columns(headings: Sequence[str], choices: Choices) -> Columns:
     parsed = list(map(parse_heading, headings))
-    places = {}
+    places: dict[str, int] = {}
     for role in _ROLES:
         found = [place for place, (own, _) in enumerate(parsed) if own == role]
         # A column that is called TOA outranks one that is only called time.
         found = [place for place in found if _words(headings[place])[0] == role] or found
         if len(found) > 1:
             raise DataError(
-                f"it has several columns for {_TITLES.get(role, role)}: {', '.join(headings[x] for x in found)}."
+                f"it has several columns for {_TITLES.get(role, role)}: "
+                f"{', '.join(headings[x] for x in found)}."
             )
         if not found and role in _TITLES:
             raise DataError(
-                f"it has no column of {_TITLES[role]}, such as {role}_us, only: {', '.join(headings)[:200]}."
+                f"it has no column of {_TITLES[role]}, such as {role}_us, only: "
+                f"{', '.join(headings)[:200]}."
             )
-        places |= {role: place for place in found}
+        if found:
+            places[role] = found[0]
     if choices.trains:
         lowered = [each.strip().lower() for each in headings]
         check_choice("column", choices.trains.lower(), lowered)

@@ -50,7 +50,7 @@ class Encoder:
         widest = max(each.width * (1 + 2 * each.pw_tolerance) for each in library.emitters)
         widest += 6 * library.width_error
         width_unit = max(2 * library.width_error, widest / _MOST_WIDTH_CHANNELS)
-        return cls(*map(float, (min(window, unit * _MOST_TIME_CHANNELS), unit, widest, width_unit)))
+        return cls(float(min(window, unit * _MOST_TIME_CHANNELS)), float(unit), widest, width_unit)
 
     @property
     def sizes(self) -> tuple[float, ...]:

@@ -46,7 +46,8 @@ class Emitter:
             and 0 < self.width < min(self.intervals) <= max(self.intervals) < 1e9
         ):
             raise DataError(
-                f"{self.name}: it needs 1 to {MAX_CYCLE} PRIs, each longer than its positive pulse width."
+                f"{self.name}: it needs 1 to {MAX_CYCLE} PRIs, each longer than its "
+                "positive pulse width."
             )
         if not all(0 <= x <= 0.5 for x in (self.jitter, self.pri_tolerance, self.pw_tolerance)):
             raise DataError(
@@ -81,13 +82,15 @@ class Library:
 
     @classmethod
     def from_dict(cls, stored: dict[str, Any]) -> "Library":
-        return cls(**stored | {"emitters": tuple(Emitter(**each) for each in stored["emitters"])})
+        emitters = tuple(Emitter(**each) for each in stored["emitters"])
+        return cls(emitters, stored["toa_error"], stored["width_error"])
 
 
 def check_class_names(names: list[str]) -> None:
     if not 0 < len(names) <= MAX_EMITTERS or len(set(names)) < len(names) or UNKNOWN in names:
         raise DataError(
-            f"There must be 1 to {MAX_EMITTERS} emitters, with different names other than {UNKNOWN!r}."
+            f"There must be 1 to {MAX_EMITTERS} emitters, with different names other "
+            f"than {UNKNOWN!r}."
         )
 
 
@@ -140,7 +143,7 @@ def _number(table: dict[str, Any], key: str) -> float:
 
 
 def _emitter(table: dict[str, Any]) -> Emitter:
-    if "name" not in table:
+    if table.get("name", "") == "":
         raise DataError("an emitter has no name.")
     name = str(table["name"])
     try:

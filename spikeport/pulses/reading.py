@@ -101,7 +101,8 @@ def _read_hdf5(path: Path, choices: Choices) -> Recording:
         )
     if "data" not in tree:
         raise FileError(
-            "it has neither the Turing data set's /data, nor gr-pdw's toa_course, toa_fine and pulse_width_secs."
+            "it has neither the Turing data set's /data, nor gr-pdw's toa_course, toa_fine and "
+            "pulse_width_secs."
         )
     names = list(map(str, tree.get("metadata", {}).get("feature_names", _TURING_COLUMNS)))
     columns = list(np.reshape(tree["data"], (-1, len(names))).T)

@@ -46,13 +46,17 @@ class Recognition:
 
 
 class Recognizer:
-    """A Program with its encoder and class names. `model` is a shipped one's name, or a .spk file."""
+    """A Program with its encoder and class names.
+
+    `model` is a shipped one's name, or a .spk file.
+    """
 
     def __init__(self, model: Program | PathLike = "default") -> None:
         if not isinstance(model, Program):
             if str(model) not in SHIPPED and not Path(model).suffix:
                 raise SpikeportError(
-                    f"Unknown model {str(model)!r}. Choose from {', '.join(SHIPPED)}, or a .spk file."
+                    f"Unknown model {str(model)!r}. Choose from {', '.join(SHIPPED)}, "
+                    "or a .spk file."
                 )
             model = read_program(
                 Path(__file__).parent / "models" / f"{model}.spk"
@@ -131,8 +135,8 @@ class Recognizer:
         )
 
     def recognize(self, recording: Recording, window: int | None = None) -> list[Recognition]:
-        """One answer for each named train, or for a short recording. A long one is answered window by
-        window, and with `window` everything is. A train's last window also takes what is left.
+        """One answer for each named train, or for a short recording. A long one is answered window
+        by window, and with `window` everything is. A train's last window also takes what is left.
         """
         size = self.window if window is None else _check_window(window)
         lengths = np.diff(recording.starts)

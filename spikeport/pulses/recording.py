@@ -43,7 +43,8 @@ class Recording:
         arrivals = arrivals.astype(float)
         if (bad := ~((np.abs(arrivals) < 1e30) & np.isfinite(widths) & (widths >= 0))).any():
             raise DataError(
-                f"Pulse {bad.argmax() + 1} has a time or width that is missing, infinite or negative."
+                f"Pulse {bad.argmax() + 1} has a time or width that is missing, "
+                "infinite or negative."
             )
         names, train = (
             _numbered(trains) if trains is not None else (None, np.zeros(len(arrivals), int))

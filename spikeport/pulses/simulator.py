@@ -101,7 +101,9 @@ def simulate_interleaved(
     library: Library = PAPER_LIBRARY,
     pri_error: float | Literal["tolerance"] = 0.0,
 ) -> PulseTrains:
-    """Streams of `pulses` pulses in all, each from a least to a most number of different emitters."""
+    """Streams of `pulses` pulses in all, each from a least to a most number of different
+    emitters.
+    """
     rng, classes = np.random.default_rng(seed), len(library.emitters)
     least, most = (min(each, classes) for each in emitters)
     check_size(trains * most, pulses)

@@ -41,7 +41,8 @@ def _draw(rng: np.random.Generator, library: Library, kind: np.ndarray) -> Radar
     intervals = np.pad(own.intervals, ((0, 0), (0, places - own.intervals.shape[1])))
     everyone = [interval for each in library.emitters for interval in each.intervals]
 
-    # Constant, jittered, staggered or sliding, around a PRI of a third to three times the library's.
+    # Constant, jittered, staggered or sliding, around a PRI of a third to three times the
+    # library's.
     centre = np.exp(rng.uniform(np.log(min(everyone) / 3), np.log(max(everyone) * 3), (count, 1)))
     spread = rng.uniform(-0.35, 0.35, (count, places))
     sliding = rng.random((count, 1)) < 0.15

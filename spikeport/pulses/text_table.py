@@ -9,7 +9,7 @@ from decimal import Decimal
 import numpy as np
 
 from spikeport.errors import DataError
-from spikeport.pulses.columns import Choices, Columns, find_columns, parse_heading
+from spikeport.pulses.columns import Choices, Columns, find_columns, parse_heading, with_units
 from spikeport.pulses.recording import Recording
 
 _SEPARATORS = ",;\t| "
@@ -40,11 +40,19 @@ class TextTable:
             self._skipped += 1
             if header := _as_header(line):
                 self._separator, self._headings = header
-                self.columns: Columns = find_columns(self._headings, choices)
+                self.columns: Columns = find_columns(self._with_units(), choices)
                 return
         raise DataError(
             "it has no header line that names arrival time and pulse width, such as: toa_us,pw_us"
         )
+
+    def _with_units(self) -> list[str]:
+        following = next(self._lines, "")
+        if named := with_units(self._headings, _cells(following, self._separator)):
+            self._skipped += 1
+            return named
+        self._lines = itertools.chain([following], self._lines)
+        return self._headings
 
     def rows(self) -> Iterator[tuple[int, list[str]]]:
         """Each pulse's line number and cells."""
@@ -56,7 +64,7 @@ class TextTable:
             delimiter=self._separator,
             skipinitialspace=True,
         )
-        for cells in reader:
+        for cells in _refusing_bad_lines(reader):
             if len(cells) == size and cells[toa][:1].isdigit() and cells[0][:1] != "#":
                 yield self._skipped + reader.line_num, cells
                 continue
@@ -65,7 +73,8 @@ class TextTable:
                 continue
             if any(cells[size:]) or len(cells) <= max(toa, pw):
                 raise DataError(
-                    f"line {self._skipped + reader.line_num} has {len(cells)} values under {size} headings."
+                    f"line {self._skipped + reader.line_num} has {len(cells)} values under "
+                    f"{size} headings."
                 )
             yield self._skipped + reader.line_num, cells + [""] * (size - len(cells))
 
@@ -84,7 +93,8 @@ class TextTable:
         )
         if (bad := ~(np.abs(arrivals) < 1e30) | ~(widths >= 0) | np.isinf(widths)).any():
             raise DataError(
-                f"line {lines[bad.argmax()]} has a time or width that is not a number, or is negative."
+                f"line {lines[bad.argmax()]} has a time or width that is not a number, "
+                "or is negative."
             )
         origin_us = 0
         if np.abs(arrivals).max(initial=0) > _EXACT_IN_FLOAT:
@@ -100,16 +110,22 @@ class TextTable:
         return Recording.of(arrivals, widths, trains, labels, origin_us)
 
 
+def _refusing_bad_lines(reader: Iterator[list[str]]) -> Iterator[list[str]]:
+    try:
+        yield from reader
+    except (csv.Error, UnicodeError) as error:
+        raise DataError(f"it is not a text table: {error}.") from error
+
+
+def _cells(line: str, separator: str) -> list[str]:
+    text = (line.strip() if separator == " " else line).lstrip("\ufeff#% ")
+    reader = csv.reader([text], delimiter=separator, skipinitialspace=True)
+    return [each.strip() for each in next(_refusing_bad_lines(reader), [])]
+
+
 def _as_header(line: str) -> tuple[str, list[str]] | None:
     for separator in _SEPARATORS:
-        text = line.strip() if separator == " " else line
-        cells = [
-            x.strip()
-            for x in next(
-                csv.reader([text.lstrip("\ufeff#% ")], delimiter=separator, skipinitialspace=True),
-                [],
-            )
-        ]
+        cells = _cells(line, separator)
         roles = {parse_heading(each)[0] for each in cells}
         # Prose such as "time of the test" is a title; only spaces would make it a header.
         if {"toa", "pw"} <= roles or (
@@ -150,7 +166,8 @@ def _plain_numbers(columns: list[list[str]], lines: list[int]) -> list[list[str]
         doubtful := next((x for each in columns for x in each if "," in x), None)
     ):
         raise DataError(
-            f"the comma in {doubtful!r} may mark decimals or thousands.\nSave the file with decimal points and no grouping."
+            f"the comma in {doubtful!r} may mark decimals or thousands.\n"
+            "Save the file with decimal points and no grouping."
         )
     group = "," if fitting[0] == "." else "."
     return [[x.replace(group, "").replace(",", ".") for x in each] for each in columns]

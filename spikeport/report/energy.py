@@ -161,7 +161,8 @@ def energy_report(
     if not isinstance(counted, Result):
         if example is None:
             raise ModelError(
-                "Energy is measured: give the Result of `simulate`, or a torch module and its example."
+                "Energy is measured: give the Result of `simulate`, or a torch module "
+                "and its example."
             )
         from spikeport.report.dense import dense_report
 

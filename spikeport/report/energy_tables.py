@@ -39,7 +39,7 @@ def baseline_table(report: EnergyReport) -> Table:
             e.name,
             amount(e.macs),
             amount(e.synaptic_pj),
-            e.ratio and f"{amount(e.ratio)}x" or "",
+            (e.ratio and f"{amount(e.ratio)}x") or "",
             _rate(e.break_even_rate),
         ]
         for e in report.baselines
@@ -91,8 +91,8 @@ def scope(report: EnergyReport, per_step: bool = False) -> str:
 def rate_note(report: EnergyReport) -> str:
     measured = f" Here a synapse carries a spike in {share(report.synapse_rate, 2)} of steps."
     return (
-        "The dense ANN in the layer table runs every step. A baseline wins above its break-even rate."
-        + measured * (report.synapse_rate is not None)
+        "The dense ANN in the layer table runs every step. A baseline wins above its "
+        "break-even rate." + measured * (report.synapse_rate is not None)
     )
 
 

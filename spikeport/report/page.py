@@ -57,7 +57,8 @@ def _section(report: EnergyReport) -> dict[str, Any]:
     section["nodes"] = [
         (
             name,
-            f"{shape_text(node.shape)}, {'input' if isinstance(node, Input) else neuron_kind(node)}",
+            f"{shape_text(node.shape)}, "
+            f"{'input' if isinstance(node, Input) else neuron_kind(node)}",
             energies.get(name),
         )
         for name, node in model.nodes.items()
@@ -74,7 +75,10 @@ def _section(report: EnergyReport) -> dict[str, Any]:
 
 
 def _arcs(model: Graph) -> list[dict[str, Any]]:
-    """SVG paths. Neighbours are joined straight, and all other projections curve out to the left."""
+    """SVG paths.
+
+    Neighbours are joined straight, and all other projections curve out to the left.
+    """
     place = {name: (index + 0.5) * _ROW for index, name in enumerate(model.nodes)}
     arcs = []
     for source, target, delay in dict.fromkeys(

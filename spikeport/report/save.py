@@ -78,7 +78,7 @@ def _csv(reports: Sequence[EnergyReport]) -> str:
                     | {f"{k}_{x}": v for k, each in spread for x, v in vars(each).items()}
                 )
     text = io.StringIO()
-    writer = csv.DictWriter(text, list(max(rows, key=len)))
+    writer = csv.DictWriter(text, list(dict.fromkeys(key for row in rows for key in row)))
     writer.writeheader()
     writer.writerows(rows)
     return text.getvalue()

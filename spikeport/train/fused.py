@@ -91,13 +91,13 @@ class Scan(torch.autograd.Function):
             if feedback is not None and span[0]:
                 drive[:, span[0]].addmm_(spikes[:, span[0] - 1], feedback.T)
             _scan_forward(*arrays, context.rule, span)
-        context.save_for_backward(excess, *([] if feedback is None else [feedback, spikes]))
+        context.save_for_backward(excess, feedback, None if feedback is None else spikes)
         return spikes
 
     @staticmethod
     @torch.autograd.function.once_differentiable
     def backward(context: Any, gradient: Tensor) -> tuple[Tensor, Tensor | None, None]:
-        excess, feedback, spikes = (*context.saved_tensors, None, None)[:3]
+        excess, feedback, spikes = context.saved_tensors
         samples, steps, size = excess.shape
         by_spike = (
             gradient.contiguous()

@@ -80,7 +80,8 @@ class EnergyMeter:
         usage.pj = self.costs.synaptic_pj(usage.acs, usage.macs)
 
     def _sent(self, calls: dict[nn.Module, list[Tensor]], frames: np.ndarray) -> dict[str, Tensor]:
-        network, sent = self.network, {}
+        network = self.network
+        sent: dict[str, Tensor] = {}
         for module, made in calls.items():
             name = self._neurons[module]
             uses, rest = divmod(sum(each.shape[1] for each in made), frames.shape[1])

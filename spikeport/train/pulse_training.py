@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import torch
@@ -65,7 +65,7 @@ class PulseTask:
         check_choice("recipe", recipe, RECIPES)
         self.recipe = RECIPES[recipe]
         self.examples = Examples(source) if isinstance(source, Recording) else None
-        self.library: Any = self.examples.outline if self.examples else source
+        self.library = self.examples.outline if self.examples else cast(Library, source)
         if self.examples and not self.recipe.tolerant:
             raise DataError(
                 f"Recordings take the default recipe; {recipe} needs an emitter library."

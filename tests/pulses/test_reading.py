@@ -17,9 +17,13 @@ SAME = {
     "decimal commas": CLEAN.replace(",", ";").replace(".", ",").replace("\n", "\r\n"),
     "grouped": CLEAN.replace("1375.5", '"1,375.5"'),
     "aligned": "  toa_us   pw_us\n       0   2\n  175.25   2.5\n  1375.5   3.125\n",
-    "unsorted, other columns": "RF (MHz),PW [ns],TOA (s),\n9,3125,1.3755e-3,\n9,2000,0,\n9,2500,0.00017525,\n",
-    "absolute": "Time of arrival (s)|Pulse width (µs)\n1800000000|2\n1800000000.00017525|2.5\n1800000000.0013755|3.125",
-    "nanoseconds": "# toa_ns,pw_us\n1800000000000000000,2\n1800000000000175250,2.5\n1800000000001375500,3.125",
+    "unsorted, other columns": "RF (MHz),PW [ns],TOA (s),\n9,3125,1.3755e-3,\n9,2000,0,\n"
+    "9,2500,0.00017525,\n",
+    "absolute": "Time of arrival (s)|Pulse width (µs)\n1800000000|2\n1800000000.00017525|2.5\n"
+    "1800000000.0013755|3.125",
+    "nanoseconds": "# toa_ns,pw_us\n1800000000000000000,2\n1800000000000175250,2.5\n"
+    "1800000000001375500,3.125",
+    "a row of units": CLEAN.replace("toa_us,pw_us", "TOA,PW\nus,µs"),
     "two files joined": CLEAN.replace("2.5\n", "2.5\ntoa_us,pw_us\n"),
 }
 
@@ -40,6 +44,7 @@ def test_a_table_as_people_save_it(tmp_path, form, encoding):
     ("text", "message"),
     [
         ("toa,pw\n0,2", "the column 'toa' does not give its unit"),
+        ("toa_us,pw (?s),rf\n0,2,9", "no column of pulse width"),
         ("0,2\n175,2", "no header line"),
         ("train,toa_us,rf\n0,0,9", "no column of pulse width"),
         ("toa_us,toa_ns,pw_us\n0,0,2", "several columns for arrival time"),
@@ -56,6 +61,11 @@ def test_a_doubtful_table_is_refused(tmp_path, text, message):
     (tmp_path / "x.csv").write_text(text)
     with pytest.raises(sp.SpikeportError, match=message):
         read_pulses(tmp_path / "x.csv")
+
+
+def test_names_in_any_script_are_kept(tmp_path):
+    (tmp_path / "x.csv").write_bytes("train,toa_us,pw_us\n橱咖汇钉,0,2".encode())
+    assert read_pulses(tmp_path / "x.csv").names == ["橱咖汇钉"]
 
 
 def test_units_come_from_options_where_the_header_has_none(tmp_path):

@@ -4,6 +4,7 @@ import numpy as np
 import onnx
 import pytest
 import torch
+from torch.utils.flop_counter import FlopCounterMode
 
 import spikeport as sp
 from spikeport.cnn_edge import (
@@ -34,7 +35,7 @@ TABLE_4 = {-10: 92.36, -8: 94.55, -6: 96.53, -4: 99.36, -2: 99.74, 0: 100, 2: 10
     ],
 )
 def test_sizes_are_the_papers(name, classes, millions, billions):
-    with torch.device("meta"), torch.utils.flop_counter.FlopCounterMode(display=False) as counter:
+    with torch.device("meta"), FlopCounterMode(display=False) as counter:
         model = image_model(name, classes).eval()
         model(torch.zeros(1, 3, 224, 224))
     assert sum(each.numel() for each in model.parameters()) == pytest.approx(

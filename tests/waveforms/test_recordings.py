@@ -80,7 +80,7 @@ def test_every_format_gives_the_same_labels(cli, recorded):
 
 
 def test_records_are_named_in_order_wherever_their_carrier_is(cli, tmp_path):
-    for samples, shift in ((1024, 0), (1024, -0.183), (3000, 0.4)):
+    for samples, shift in ((1024, 0), (1024, 0.012), (1024, -0.183), (3000, 0.4)):
         records = simulate_records(16, snr=6, seed=0, samples=samples)[0] * np.exp(
             2j * np.pi * shift * np.arange(samples)
         )

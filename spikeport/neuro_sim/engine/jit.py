@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import hashlib
+import sys
 import threading
 from collections.abc import Callable
 from pathlib import Path
@@ -42,6 +43,12 @@ def kernel(function: Callable[..., Any]) -> Any:
 
 class _SharedCache(FunctionCache):
     """Two runs that save at once could otherwise give their different kernels one file name."""
+
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        found = super().load_overload(signature, context)
+        if found is None and self._py_func.__name__ == "advance" and sys.stderr.isatty():
+            print("Compiling the engine for this processor (some seconds, once)", file=sys.stderr)
+        return found
 
     def save_overload(self, signature: Any, compiled: Any) -> None:
         from filelock import FileLock

@@ -112,7 +112,10 @@ class Events(NamedTuple):
 
 
 class Memory(NamedTuple):
-    """One thread's state, and working space for one block of one layer. A team shares the last 3."""
+    """One thread's state, and working space for one block of one layer.
+
+    A team shares the last 3.
+    """
 
     state: np.ndarray  # rows CURRENT and VOLTAGE
     sums: np.ndarray  # rows DRIVE and SCRATCH, each laid out as (row, neuron)

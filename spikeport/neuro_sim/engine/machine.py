@@ -15,7 +15,7 @@ from spikeport.neuro_sim.result import Trace
 # Few enough that a pass's events stay in the second-level cache.
 _NEURON_STEPS_A_PASS = 2**19
 _APART = 16  # words between two threads' counters, so that they share no cache line
-_NOTHING = {
+_NOTHING: dict[str, np.ndarray] = {
     "bytes": np.empty((0, 0), np.uint8),
     "floats": np.empty((0, 0), np.float32),
     "starts": np.empty(0, np.int64),
@@ -88,7 +88,9 @@ class Machine:
         return bool(advance(stashed(job)))
 
     def recent(self, name: str, rows: int) -> tuple[np.ndarray, np.ndarray]:
-        """What a node sent in the last rows: places in a flattened (rows, size) array, and values."""
+        """What a node sent in the last rows: places in a flattened (rows, size) array,
+        and values.
+        """
         layer, end = self.layer_of[name], self.events.rows[layout.USED_ROWS]
         starts = self.events.starts[layer, end - rows : end + 1]
         row, span = np.repeat(np.arange(rows), np.diff(starts)), slice(starts[0], starts[-1])
@@ -108,7 +110,9 @@ class Machine:
         self.events.rows[layout.USED_ROWS] = len(sent)
 
     def state_of(self, name: str) -> tuple[np.ndarray, np.ndarray]:
-        """A view of a layer's current and voltage, and the user's number for each of its columns."""
+        """A view of a layer's current and voltage, and the user's number for each of its
+        columns.
+        """
         first, order = self.plan.layers["state"][self.layer_of[name]], self.orders[name]
         return self.memory.state[:, first : first + order.size], order
 

@@ -1,4 +1,5 @@
-"""Threads that share one network. Each updates a range of every layer, and they meet to swap spikes.
+"""Threads that share one network. Each updates a range of every layer,
+and they meet to swap spikes.
 
 A meeting lasts well under a microsecond, so the threads spin where a lock would put them to sleep.
 """
