@@ -70,10 +70,7 @@ def hardest_sets() -> str:
             names, trains.labels[own], found[own]
         )
     worst = sorted(by_set, key=lambda name: by_set[name].accuracy)[:4]
-    listed = ", ".join(
-        f"{name} ({by_set[name].accuracy:.0%} wholly right, F1 {by_set[name].macro_f1:.2f})"
-        for name in worst
-    )
+    listed = ", ".join(f"{name} ({by_set[name].accuracy:.0%} wholly right)" for name in worst)
     return f"The hardest of the {len(by_set)} interleaved sets are {listed}."
 
 

@@ -17,7 +17,7 @@ from spikeport.neuro_sim.events import Events
 from spikeport.neuro_sim.inputs import Samples
 from spikeport.neuro_sim.result import Counts, Overflows, Recording, Trace
 
-_NEURON_STEPS_WORTH_A_THREAD = 2**20
+_NEURON_STEPS_WORTH_A_THREAD = 2**22
 _NEURONS_WORTH_A_MEMBER = 2048  # in the largest layer
 _WORK_A_CALL = 2**25  # some tens of milliseconds, so that Ctrl-C is prompt
 _WEIGHTS_LIKE_A_NEURON = 256

@@ -172,11 +172,11 @@ def _deliver_sparse(route: _Route, sent: Any, drive: Any, packed: bool) -> int:
                 drive[targets[synapse]] += (weights[synapse] + route.weight_offset) * gain
         elif gain == 1 and route.weight_offset == 0:
             for synapse in reached:
-                both = targets[synapse]
+                both = np.int64(np.uint32(targets[synapse]))
                 drive[both >> 8] += np.int8(both)
         else:
             for synapse in reached:
-                both = targets[synapse]
+                both = np.int64(np.uint32(targets[synapse]))
                 drive[both >> 8] += (np.int8(both) + route.weight_offset) * gain
         synapses += route.fan_out[source]
     return synapses
