@@ -63,6 +63,8 @@ if TYPE_CHECKING:
 else:
 
     def __getattr__(name: str) -> Any:
+        if name in ("cnn_edge", "pulses", "train"):
+            return importlib.import_module(f"spikeport.{name}")
         for home, names in _HOMES.items():
             if name in names:
                 globals()[name] = getattr(importlib.import_module(f"spikeport.{home}"), name)

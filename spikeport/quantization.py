@@ -52,7 +52,7 @@ def quantize(
         layers = quantizer.layers(weight_bits)
     else:
         fitted, judged, known = _halves(samples, labels, max_accuracy_drop)
-        quantizer = Quantizer(network, chip, Engine, fitted, on_layer)
+        quantizer = Quantizer(network, chip, Engine, calibration, on_layer, fitted)
         layers = shrink(quantizer, weight_bits, judged, known, max_accuracy_drop)
     program = quantizer.program(layers.values())
 

@@ -1,3 +1,5 @@
+import copy
+import pickle
 from dataclasses import replace
 
 import numpy as np
@@ -55,3 +57,14 @@ def test_another_models_state_is_refused():
     first, second = (sp.Stream(random_case(seed)[0]) for seed in (0, 3))
     with pytest.raises(sp.SpikeportError, match="not from a stream of the same model"):
         first.restore(second.state())
+
+
+@pytest.mark.parametrize(
+    "duplicate", [copy.copy, copy.deepcopy, lambda x: pickle.loads(pickle.dumps(x))]
+)
+def test_a_copy_goes_its_own_way(duplicate):
+    program, inputs = random_case(0, "stock", samples=1)
+    first, expected = sp.Stream(program), run(program, inputs).output[0, 10:]
+    first.run(inputs[0, :10])
+    for stream in (duplicate(first), first):
+        assert np.array_equal(list(map(stream.step, inputs[0, 10:])), expected)

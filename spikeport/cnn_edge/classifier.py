@@ -46,7 +46,7 @@ def read_model(model: PathLike) -> bytes:
     require_extra("onnx", "onnx", "onnxruntime")
     import onnx
 
-    if str(model) not in SHIPPED and not Path(model).suffix:
+    if str(model) not in SHIPPED and not (Path(model).suffix or Path(model).exists()):
         raise SpikeportError(
             f"Unknown model {str(model)!r}. Choose from {', '.join(SHIPPED)}, or an .onnx file."
         )

@@ -1,5 +1,6 @@
 """Find pulses in a long recording, and name each."""
 
+import itertools
 import math
 from dataclasses import dataclass
 from typing import Any
@@ -23,6 +24,7 @@ _FLOOR_PIECES, _FLOOR_BLOCKS = 64, 256
 _QUIET = 0.2  # the share of time in which any frequency is taken to be free of pulses
 _DYNAMIC_RANGE = 1e-5
 _EDGE_REACH = 5 * _BLOCK
+_EMPTY = 0.15  # of a pulse's power
 _PULSES_AT_ONCE = 64
 
 
@@ -41,7 +43,8 @@ def recognize(
     classifier: Classifier, recording: IqRecording, use_annotations: bool = True
 ) -> list[Pulse]:
     """The recording's annotations say where the pulses are, if it has any."""
-    spans = recording.annotated if use_annotations else []
+    annotated = recording.annotated if use_annotations else []
+    spans = [span for each in annotated for span in _without_margins(recording, *each)]
     if spans or (spans := find_pulses(recording)):
         parts = (
             spans[first : first + _PULSES_AT_ONCE]
@@ -52,6 +55,30 @@ def recognize(
     short = SHORTEST_RECORD <= recording.length <= LONGEST_PULSE and UNKNOWN in classifier.classes
     whole = _named(classifier, recording, [(0, recording.length)]) if short else []
     return [each for each in whole if each.label != UNKNOWN and each.confidence > 0.9]
+
+
+def _without_margins(recording: IqRecording, start: int, end: int) -> list[tuple[int, int]]:
+    """An annotation may be drawn loosely.
+
+    It is trusted unless its pulses stand clear of the rest.
+    """
+    inside = IqRecording(end - start, lambda first, count: recording.fetch(start + first, count))
+    found = find_pulses(inside)
+    edges = [0, *(edge for span in found for edge in span), inside.length]
+    stretches = [
+        inside.read(a, min(b, a + LONGEST_PULSE)) if a < b else np.zeros(0)
+        for a, b in itertools.pairwise(edges)
+    ]
+    powers = [np.abs(each.astype(complex)) ** 2 for each in stretches]
+    sizes = np.array([[each.sum(), each.size] for each in powers])
+    (rest, rest_count), (pulses, pulse_count) = sizes[::2].sum(axis=0), sizes[1::2].sum(axis=0)
+    if not found or rest_count < _BLOCK:
+        return [(start, end)]
+    spectrum = np.abs(scipy.fft.fft(stretches[1].astype(complex))) ** 2
+    noise = np.median(spectrum) / (spectrum.size * math.log(2))
+    excess = pulses / pulse_count - noise
+    clear = excess > noise / 2 and rest / rest_count - noise < _EMPTY * excess
+    return [(start + first, start + last) for first, last in found] if clear else [(start, end)]
 
 
 def pulse_samples(recording: IqRecording, start: int, end: int) -> np.ndarray:

@@ -116,3 +116,11 @@ class Stream:
         for each in self.model.populations:
             values, order = self._machine.state_of(each.name)
             values[...] = given[f"{each.name}.state"][:, order]
+
+    # The kernel knows this stream's arrays by address, so a copy must have its own made.
+    def __getstate__(self) -> tuple[Graph, dict[str, np.ndarray]]:
+        return self.model, self.state()
+
+    def __setstate__(self, stored: tuple[Graph, dict[str, np.ndarray]]) -> None:
+        Stream.__init__(self, stored[0])
+        self.restore(stored[1])

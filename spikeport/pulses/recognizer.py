@@ -53,7 +53,7 @@ class Recognizer:
 
     def __init__(self, model: Program | PathLike = "default") -> None:
         if not isinstance(model, Program):
-            if str(model) not in SHIPPED and not Path(model).suffix:
+            if str(model) not in SHIPPED and not (Path(model).suffix or Path(model).exists()):
                 raise SpikeportError(
                     f"Unknown model {str(model)!r}. Choose from {', '.join(SHIPPED)}, "
                     "or a .spk file."

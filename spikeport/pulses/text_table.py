@@ -136,8 +136,10 @@ def _as_header(line: str) -> tuple[str, list[str]] | None:
 
 
 def _names(cells: list[str]) -> list[str]:
-    """A spreadsheet may have turned 3 into 3.0."""
-    plain = {each: re.sub(r"^(\d+)[.,]0+$", r"\1", each) for each in set(cells)}
+    """A spreadsheet may have turned 3 into 3.0, and an apostrophe keeps a name from
+    being a formula.
+    """
+    plain = {each: re.sub(r"^(\d+)[.,]0+$|^'(?=[-+=@])", r"\1", each) for each in set(cells)}
     return [plain[each] for each in cells]
 
 

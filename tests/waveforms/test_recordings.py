@@ -1,6 +1,7 @@
 import json
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -39,6 +40,17 @@ def test_pulses_of_any_length_and_carrier_are_found_and_named(classifier):
     samples, truth = scene(2027, 200)
     found = recognize(classifier, IqRecording.of(samples))
     assert named_rightly(found, truth) >= 0.9 and len(found) <= 205
+
+
+@pytest.mark.parametrize(("snr", "margin"), [(-8, 0), (-4, 0), (3, 0), (3, 400)])
+def test_annotations_may_be_exact_or_loose(classifier, snr, margin):
+    samples, truth = scene(7, 80, snr)
+    marks = [
+        {"core:sample_start": at - margin, "core:sample_count": size + 2 * margin}
+        for _, at, size in truth
+    ]
+    found = recognize(classifier, replace(IqRecording.of(samples), metadata={"annotations": marks}))
+    assert named_rightly(found, truth) >= 0.95 and len(found) <= 82
 
 
 @pytest.mark.parametrize("length", [100, 3000, 2_000_000])

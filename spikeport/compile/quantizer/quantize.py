@@ -29,7 +29,10 @@ _NETX_START = "As in netx, biases act during the steps that the first input take
 
 
 class Quantizer:
-    """`on_layer` gets each layer's name as its turn comes."""
+    """`on_layer` gets each layer's name as its turn comes.
+
+    Overflow is checked on all of `inputs`. With `fitted`, the weights see only those samples.
+    """
 
     def __init__(
         self,
@@ -38,11 +41,13 @@ class Quantizer:
         simulator: Simulator,
         inputs: Any = None,
         on_layer: Callable[[str], None] = lambda name: None,
+        fitted: Any = None,
     ) -> None:
         retime(network)
         self.network, self.target, self.simulator = network, target, simulator
         self.inputs, self.on_layer = inputs, on_layer
-        self.calibration = None if inputs is None else Calibration(network, inputs, simulator)
+        fitted = inputs if fitted is None else fitted
+        self.calibration = None if fitted is None else Calibration(network, fitted, simulator)
         self.searches: dict[str, LayerSearch] = {}
 
     def layers(self, bits: int, keep_searches: bool = False) -> dict[str, IntegerLayer]:

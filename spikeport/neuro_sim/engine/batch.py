@@ -19,6 +19,7 @@ from spikeport.neuro_sim.result import Counts, Overflows, Recording, Trace
 
 _NEURON_STEPS_WORTH_A_THREAD = 2**22
 _NEURONS_WORTH_A_MEMBER = 2048  # in the largest layer
+_MOST_MEMBERS = 8  # each lists all spikes for itself, so more would gain little
 _WORK_A_CALL = 2**25  # some tens of milliseconds, so that Ctrl-C is prompt
 _WEIGHTS_LIKE_A_NEURON = 256
 _OVERFLOWS = [layout.WIDE_SUMS, layout.WRAPS, layout.SATURATIONS]
@@ -154,4 +155,4 @@ def _teams(graph: Graph, samples: Samples, threads: int | None) -> tuple[int, in
         raise SpikeportError(f"threads must be at least 1, not {threads}.")
     teams = min(threads, samples.count)
     worthwhile = max(each.size for each in graph.populations) // _NEURONS_WORTH_A_MEMBER
-    return teams, max(min(threads // teams, worthwhile), 1)
+    return teams, max(min(threads // teams, worthwhile, _MOST_MEMBERS), 1)
