@@ -12,13 +12,14 @@ import pytest
 
 import spikeport as sp
 from hw_tests.test_conformance import two_layers
+from spikeport.graph import Dense, Input, IntegerPopulation, Projection
 from tests import fuzzing
 
 # A cap on memory and time, in a process of its own.
 CAPPED = """
 import resource, sys
 resource.setrlimit(resource.RLIMIT_DATA, (2**31, 2**31))
-resource.setrlimit(resource.RLIMIT_CPU, (20, 20))
+resource.setrlimit(resource.RLIMIT_CPU, (60, 60))
 from spikeport.cli import main
 main(sys.argv[1:])
 """
@@ -116,3 +117,27 @@ def test_a_small_file_past_a_limit_is_refused_under_a_cap(tmp_path, write, suffi
 def test_too_many_steps_are_refused():
     with pytest.raises(sp.SpikeportError, match="1 to 2,147,483,647 steps"):
         sp.simulate(two_layers()[0], sp.Events.from_indices((1, 2**40, 6), [0], [0], [0]))
+
+
+def test_a_file_on_which_the_hdf5_library_never_ends_is_refused(tmp_path, monkeypatch):
+    monkeypatch.setattr("spikeport.compile.hdf5._PATIENCE_SECONDS", 1)
+    sp.export(two_layers()[0], path := tmp_path / "model.nir", "nir")
+    contents = bytearray(path.read_bytes())
+    # An entry of size zero in the heap that holds the file's text.
+    first_entry = contents.index(b"GCOL") + 16
+    contents[first_entry : first_entry + 16] = bytes(16)
+    path.write_bytes(contents)
+    with pytest.raises(sp.SpikeportError, match="damaged"):
+        sp.load(path)
+
+
+def test_a_data_set_larger_than_memory_runs(tmp_path):
+    wire = Projection("input", "lif", Dense(np.ones((2, 4096))))
+    sp.Program(
+        Input("input", (4096,)), [IntegerPopulation("lif", (2,), threshold=0)], [wire], "lif"
+    ).save(tmp_path / "m.spk")
+    frames = np.lib.format.open_memmap(tmp_path / "x.npy", "w+", np.uint8, (640, 1024, 4096))
+    frames[-1, -1, -1] = 1
+    frames.flush()
+    command = [sys.executable, "-c", CAPPED, "run", "m.spk", "x.npy", "--json"]
+    assert json.loads(subprocess.check_output(command, cwd=tmp_path))["spikes"] == {"lif": 2}

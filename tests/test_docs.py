@@ -8,7 +8,8 @@ import torch
 
 ROOT = Path(__file__).parents[1]
 README = ROOT / "README.md"
-PAGES = [README, *(ROOT / each for each in re.findall(r"\((docs/\S+\.md)\)", README.read_text()))]
+TABLE = README.read_text().partition("## Documentation")[2]
+PAGES = [README, *(ROOT / each for each in re.findall(r"\((docs/\S+\.md)\)", TABLE))]
 
 
 def test_every_example_runs(cli, tmp_path, monkeypatch):

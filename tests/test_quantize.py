@@ -178,6 +178,20 @@ def test_calibration_buys_precision_but_no_overflow_in_rare_samples(monkeypatch)
     assert sp.simulate(sp.quantize(network, inputs), inputs).overflows["lif"][:2] == (0, 0)
 
 
+def test_a_chain_of_graded_layers_stays_precise_without_calibration():
+    layers = (
+        nn.Linear(200, 100),
+        LI(0.9),
+        nn.Linear(100, 50),
+        LIF(),
+        nn.Linear(50, 5),
+        LI(0.95, 0.8),
+    )
+    inputs = torch.randn(32, 25, 200) * 3
+    network = sp.from_torch(nn.Sequential(*layers), inputs)
+    assert error(sp.quantize(network), network, inputs) < 0.06
+
+
 def test_a_voltage_that_goes_round_a_loop_keeps_its_scale():
     rng, inputs = np.random.default_rng(0), spikes(20, 40, 8)
     network = one_layer(

@@ -7,20 +7,31 @@ from typing import Any
 import h5py
 import numpy as np
 
+from spikeport.compile.isolation import Allow, isolated
 from spikeport.errors import FileError
 from spikeport.files import PathLike, check_unpacked_size, replacing
 
 MAX_NESTING = 64
 MAX_ENTRIES = 1_000_000
+_PATIENCE_SECONDS = 10
+_SLOWEST_BYTES_A_SECOND = 2**20
 
 
 def read_tree(path: Path, with_attributes: bool = False) -> dict[str, Any]:
     """Groups as dicts, text as str, and the rest as numpy values. Attributes are the root's."""
+    # The HDF5 library loops for ever on some damaged files.
+    tree: dict[str, Any] = isolated(lambda allow: _read_tree(path, with_attributes, allow))
+    return tree
+
+
+def _read_tree(path: Path, with_attributes: bool, allow: Allow) -> dict[str, Any]:
+    allow(_PATIENCE_SECONDS)
     size = entries = 0
 
     def read(item: Any, depth: int) -> Any:
         nonlocal size, entries
         entries += 1
+        allow(_PATIENCE_SECONDS)
         if depth > MAX_NESTING or entries > MAX_ENTRIES:
             raise FileError(
                 f"it nests over {MAX_NESTING} deep or has over {MAX_ENTRIES:,} entries."
@@ -34,6 +45,9 @@ def read_tree(path: Path, with_attributes: bool = False) -> dict[str, Any]:
             raise FileError(f"{item.name} keeps its data in another file, which is not read.")
         size += item.nbytes if item.shape else 0
         check_unpacked_size(size)
+        # Rows of varying length do not say how much they hold, but the file's size bounds it.
+        expected = path.stat().st_size if item.dtype.hasobject else item.nbytes if item.shape else 0
+        allow(_PATIENCE_SECONDS + expected // _SLOWEST_BYTES_A_SECOND)
         if h5py.check_string_dtype(item.dtype):
             return np.asarray(item.asstr("utf-8")[()]).tolist()
         return item[()]

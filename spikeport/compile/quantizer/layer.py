@@ -115,15 +115,15 @@ def cannot_overflow(layer: IntegerLayer, senders: Mapping[str, Sender]) -> bool:
 
 
 def assemble(
-    population: Population, parts: list[Rounded], peaks: Peaks, target: Target, is_read: bool
+    population: Population, parts: list[Rounded], peaks: Peaks, target: Target, message_peak: int
 ) -> IntegerLayer:
-    """`is_read`: another layer takes this one's output."""
+    """A voltage that other layers read is sent at `message_peak` at most; otherwise that is 0."""
     grids = [part.grid for part in parts]
     gain = choose_gain(population, grids, peaks, target)
     exact = all(grid.exact for grid in grids)
     integers = registers.integer_population(population, gain, exact, target.weight_exponents)
-    if population.graded and is_read:
-        octaves = math.log2(max(peaks.voltage * integers.scale / MESSAGE_PEAK, 1))
+    if population.graded and message_peak:
+        octaves = math.log2(max(peaks.voltage * integers.scale / message_peak, 1))
         integers = replace(integers, message_shift=min(math.ceil(octaves), 23))
     lowest = -MAX_WEIGHT_EXPONENT if target.weight_exponents else 0
     # An empty part is dropped, unless its projection has no other.

@@ -11,6 +11,7 @@ from spikeport.compile.quantizer import statistics
 from spikeport.compile.quantizer.calibration import Calibration
 from spikeport.compile.quantizer.grids import Grid, Layout, align, grids_for, in_tiers
 from spikeport.compile.quantizer.layer import (
+    MESSAGE_PEAK,
     IntegerLayer,
     Peaks,
     Rounded,
@@ -19,10 +20,11 @@ from spikeport.compile.quantizer.layer import (
     bound_peaks,
     choose_gain,
 )
+from spikeport.compile.quantizer.registers import FINER
 from spikeport.compile.quantizer.rounding import Feedback, Nearest
 from spikeport.compile.targets import Target
 from spikeport.errors import ModelError
-from spikeport.graph import Network, Population
+from spikeport.graph import MAX_COUNT, Network, Population
 
 _CLIPS = tuple(0.85**power for power in range(14))
 _CLIPS_SIMULATED = 3
@@ -30,6 +32,7 @@ _GAIN_STEPS = (0.04, 0.02, 0.01)
 # A loop amplifies rounding errors. If that shows, a small layer is worth more sets of synapses.
 _TIERS_BELOW_AGREEMENT = 0.97
 _MOST_TIERED_WEIGHTS = 2**16
+_LEAKS = 0.96
 _HEADROOM = 4  # over what the calibration data reached
 
 
@@ -207,7 +210,14 @@ class LayerSearch:
 
     def build(self, population: Population, parts: list[Rounded]) -> IntegerLayer:
         peaks = self._peaks([part.grid for part in parts])
-        layer = assemble(population, parts, peaks, self.target, self.is_read)
+        # A bound lies far above what occurs, so it gets a message's whole range.
+        message_peak = (MESSAGE_PEAK if self.calibration else MAX_COUNT) * self.is_read
+        layer = assemble(population, parts, peaks, self.target, message_peak)
+        if offset := self._floored_away(layer):
+            raised = replace(population, current_bias=population.current_bias + offset)
+            layer = replace(
+                assemble(raised, parts, peaks, self.target, message_peak), source=population
+            )
         lost = population.firing and population.threshold.any() > layer.population.threshold.any()
         if lost and not self.calibration:
             raise ModelError(
@@ -220,3 +230,14 @@ class LayerSearch:
         if shift < 0:
             raise ModelError(f"{population.name}: its weights are too large beside its voltage.")
         return replace(layer, population=replace(layer.population, message_shift=shift))
+
+    def _floored_away(self, layer: IntegerLayer) -> float:
+        """A negative exponent costs half a unit a step,
+        if the source is graded and so always sends.
+
+        A bias gives that back, unless it could build up while there is no input.
+        """
+        if max(self.population.voltage_keep.max(), self.population.current_keep.max()) > _LEAKS:
+            return 0.0
+        floored = (p for p in layer.projections if p.exponent < 0 and self.senders[p.source].signed)
+        return sum(1 - 2.0**p.exponent for p in floored) / 2 * FINER / layer.population.scale
