@@ -10,7 +10,7 @@ import scipy.fft
 
 from spikeport.cnn_edge.classifier import SHORTEST_RECORD, Classifier
 from spikeport.cnn_edge.examples import UNKNOWN
-from spikeport.cnn_edge.front import mixed_down, occupied_band
+from spikeport.cnn_edge.front import mixed_down, occupied_band, stands_out
 from spikeport.cnn_edge.recordings import IqRecording
 
 LONGEST_PULSE = 2**17  # of a longer one, only this much is looked at
@@ -18,6 +18,8 @@ _BLOCK = 64
 _CELL = 4  # blocks and bins that are summed
 # In noise, a cell's mean passes these about once in 10^11 and once in 10^5 cells.
 _SURE, _LIKELY = 3.7, 2.45
+_SURE_DEVIATIONS = 9
+_SURE_LABEL = 0.9
 _SHORTEST_PULSE = 256
 _CHUNK = 2**14  # blocks
 _FLOOR_PIECES, _FLOOR_BLOCKS = 64, 256
@@ -45,16 +47,24 @@ def recognize(
     """The recording's annotations say where the pulses are, if it has any."""
     annotated = recording.annotated if use_annotations else []
     spans = [span for each in annotated for span in _without_margins(recording, *each)]
-    if spans or (spans := find_pulses(recording)):
-        parts = (
-            spans[first : first + _PULSES_AT_ONCE]
-            for first in range(0, len(spans), _PULSES_AT_ONCE)
-        )
-        return [pulse for part in parts for pulse in _named(classifier, recording, part)]
-    # A file that is all pulse has no quiet to stand out from.
-    short = SHORTEST_RECORD <= recording.length <= LONGEST_PULSE and UNKNOWN in classifier.classes
-    whole = _named(classifier, recording, [(0, recording.length)]) if short else []
-    return [each for each in whole if each.label != UNKNOWN and each.confidence > 0.9]
+    found = spans or find_pulses(recording) or _as_one_pulse(classifier, recording)
+    parts = (found[at : at + _PULSES_AT_ONCE] for at in range(0, len(found), _PULSES_AT_ONCE))
+    pulses = [pulse for part in parts for pulse in _named(classifier, recording, part)]
+    if spans or sum(each.samples for each in pulses) < (1 - _QUIET) * recording.length:
+        return pulses
+    # With no quiet to compare with, this may be a spur or shaped noise. The model must be sure.
+    return [each for each in pulses if each.label != UNKNOWN and each.confidence > _SURE_LABEL]
+
+
+def _as_one_pulse(classifier: Classifier, recording: IqRecording) -> list[tuple[int, int]]:
+    """For a file that is all pulse."""
+    if (
+        not _SHORTEST_PULSE <= recording.length <= LONGEST_PULSE
+        or UNKNOWN not in classifier.classes
+    ):
+        return []
+    heard = stands_out(recording.read(0, recording.length)[None], _BLOCK, _SURE_DEVIATIONS)[0]
+    return [(0, recording.length)] if heard else []
 
 
 def _without_margins(recording: IqRecording, start: int, end: int) -> list[tuple[int, int]]:
@@ -99,7 +109,7 @@ def _named(
             answer.confidence,
             start,
             end - start,
-            round((occupied_band(pulse)[0] + 0.5) % 1 - 0.5, 5),
+            round(float(occupied_band(pulse)[0] + 0.5) % 1 - 0.5, 5),
         )
         for (start, end), pulse, answer in zip(spans, pulses, answers, strict=True)
     ]

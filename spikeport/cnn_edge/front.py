@@ -75,16 +75,9 @@ class Front:
         return np.asarray(bands * self._heard(records))
 
     def _heard(self, records: np.ndarray) -> np.ndarray:
-        """Whether anything stands out.
-
-        The network cannot tell, since it sees no noise outside its band.
-        """
-        if not self.recentres or records.shape[1] < self.record:
-            return np.ones((len(records), 1), bool)
-        spectra = _smoothed_spectra(records, self.bins // 2)
-        deviations = _NOISE_PEAK + math.log(records.shape[1] / self.record) / 4
-        floor = np.median(spectra, axis=1) * (1 + deviations / math.sqrt(self.bins // 2))
-        return np.asarray(spectra.max(axis=1) > floor)[:, None]
+        """The network cannot tell this, since it sees no noise outside its band."""
+        heard = stands_out(records, self.bins // 2, _NOISE_PEAK) | (not self.recentres)
+        return np.asarray(heard)[:, None]
 
     def band_of_pulse(self, pulse: np.ndarray) -> np.ndarray:
         """Any length and carrier. Its length becomes the record's, unless it would be too wide."""
@@ -127,6 +120,17 @@ def _smoothed_spectra(records: np.ndarray, width: int) -> np.ndarray:
 
     return np.asarray(
         uniform_filter1d(np.abs(scipy.fft.fft(_scaled(records))) ** 2, width, mode="wrap")
+    )
+
+
+def stands_out(records: np.ndarray, width: int, deviations: float) -> np.ndarray:
+    """Whether some band of `width` bins lies that many of the noise's deviations above the rest."""
+    samples = records.shape[1]
+    width = min(width, samples // 4)
+    spectra = _smoothed_spectra(records, width)
+    deviations += math.log(max(samples / RECORD, 1)) / 4  # more bins give noise more chances
+    return np.asarray(
+        spectra.max(axis=1) > np.median(spectra, axis=1) * (1 + deviations / width**0.5)
     )
 
 

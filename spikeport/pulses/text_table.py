@@ -69,7 +69,7 @@ class TextTable:
                 yield self._skipped + reader.line_num, cells
                 continue
             cells = [each.strip() for each in cells]
-            if not any(cells) or cells[0].startswith("#") or cells == self._headings:
+            if not "".join(cells).strip("-") or cells[0].startswith("#") or cells == self._headings:
                 continue
             if any(cells[size:]) or len(cells) <= max(toa, pw):
                 raise DataError(

@@ -24,6 +24,7 @@ SAME = {
     "nanoseconds": "# toa_ns,pw_us\n1800000000000000000,2\n1800000000000175250,2.5\n"
     "1800000000001375500,3.125",
     "a row of units": CLEAN.replace("toa_us,pw_us", "TOA,PW\nus,µs"),
+    "a rule": CLEAN.replace("pw_us\n", "pw_us\n---,---\n"),
     "two files joined": CLEAN.replace("2.5\n", "2.5\ntoa_us,pw_us\n"),
 }
 

@@ -53,7 +53,7 @@ def test_annotations_may_be_exact_or_loose(classifier, snr, margin):
     assert named_rightly(found, truth) >= 0.95 and len(found) <= 82
 
 
-@pytest.mark.parametrize("length", [100, 3000, 2_000_000])
+@pytest.mark.parametrize("length", [100, 130, 600, 3000, 2_000_000])
 @pytest.mark.parametrize("kind", ["white", "filtered, with a spur", "silent"])
 def test_noise_gives_no_labels(classifier, length, kind):
     samples = noise(np.random.default_rng(0), (length,)) * (kind != "silent")
@@ -72,6 +72,17 @@ def test_other_signals_and_noise_are_unknown(classifier):
         noise(rng, (300, 1024)),
     ):
         assert np.mean([each.label == "unknown" for each in classifier.classify(records)]) > 0.95
+
+
+@pytest.mark.parametrize("length", [130, 300, 3000])
+def test_noise_records_of_any_length_are_unknown(classifier, length):
+    answers = classifier.classify(noise(np.random.default_rng(0), (200, length)))
+    assert np.mean([each.label == "unknown" for each in answers]) > 0.95
+
+
+def test_a_file_that_is_all_pulse_is_named(classifier):
+    for record, label in zip(simulate_records(8, snr=3, seed=0)[0], CLASSES, strict=True):
+        assert [each.label for each in recognize(classifier, IqRecording.of(record))] == [label]
 
 
 def test_every_format_gives_the_same_labels(cli, recorded):
