@@ -17,8 +17,8 @@ Layout = Literal["single", "signs", "tiers"]
 
 _SAMPLE = 4096
 _LOPSIDED = 2.5  # one sign reaches this many times as far as the other
-_TIERS = 3
-_MOST_OCTAVES = 5  # between a layer's grids; with tiers, all that positive exponents span
+_TIERS = 5
+_MOST_OCTAVES = 5  # between a layer's grids; the rest of the exponents' span is for tiers
 
 
 @dataclass(frozen=True)
@@ -61,18 +61,19 @@ def grids_for(weights: np.ndarray, bits: int, clip: float, layout: Layout) -> li
     return [_grid_for(keep(weights, 0), bits, clip) for keep in (np.maximum, np.minimum)]
 
 
-def in_tiers(grid: Grid) -> list[Grid]:
-    """Smaller weights go to finer grids, each an exponent lower."""
+def in_tiers(grid: Grid, finest: float = 0.0) -> list[Grid]:
+    """Smaller weights go to finer grids, each an exponent lower, down to a step of `finest`."""
     if grid.exact:
         return [grid]
     edge = max(grid.most, -grid.least) + 0.5
+    last = sum(grid.step / 2**tier >= finest for tier in range(1, _TIERS))
     return [
         replace(
             grid,
             step=grid.step / 2**tier,
-            band=(edge / 2 * (tier < _TIERS - 1), edge if tier else math.inf),
+            band=(edge / 2 * (tier < last), edge if tier else math.inf),
         )
-        for tier in range(_TIERS)
+        for tier in range(last + 1)
     ]
 
 

@@ -31,7 +31,8 @@ _CLIPS_SIMULATED = 3
 _GAIN_STEPS = (0.04, 0.02, 0.01)
 # A loop amplifies rounding errors. If that shows, a small layer is worth more sets of synapses.
 _TIERS_BELOW_AGREEMENT = 0.97
-_MOST_TIERED_WEIGHTS = 2**16
+_TIERED_RANGES = tuple(2 ** (step / 64) for step in range(64))
+_MOST_TIERED_WEIGHTS = 2**14
 _LEAKS = 0.96
 _HEADROOM = 4  # over what the calibration data reached
 
@@ -95,8 +96,11 @@ class LayerSearch:
         layer = self._best_of(tried)
         if layout == "single" or bits < 8 or not self._amplifies_errors(layer):
             return layer
+        # A few large weights make most of the error, and some ranges happen to suit them.
+        drafts = [self._draft(rounders, bits, clip, sparsity, "tiers") for clip in _TIERED_RANGES]
         tiered = [
-            (self._draft(x, bits, 1.0, sparsity, "tiers"), x) for x in (self.nearest, rounders)
+            (each, rounders)
+            for each in sorted(drafts, key=lambda each: each.noise)[:_CLIPS_SIMULATED]
         ]
         return min(layer, self._best_of(tiered), key=self._error)
 
@@ -154,7 +158,11 @@ class LayerSearch:
         weights = [each.weights.values for each in rounders]
         grids = align([grids_for(each, bits, clip, layout) for each in weights], weights)
         if layout == "tiers":
-            grids = [[tier for grid in each for tier in in_tiers(grid)] for each in grids]
+            # A step below the layer's unit would have its sums floored, and lose more than it
+            # gains.
+            flat = [tier for each in grids for grid in each for tier in in_tiers(grid)]
+            unit = 0.99 / choose_gain(self.population, flat, self._peaks(flat), self.target)
+            grids = [[tier for grid in each for tier in in_tiers(grid, unit)] for each in grids]
         grids = self._snapped(grids)
         values = [each.round(own, sparsity) for each, own in zip(rounders, grids, strict=True)]
         noise = sum(each.noise(own) for each, own in zip(rounders, values, strict=True))
