@@ -4,7 +4,7 @@ import json
 import os
 import secrets
 import shutil
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -93,3 +93,14 @@ def check_writable(path: PathLike) -> None:
         raise FileError(f"Cannot write {path}: it is a folder.")
     with draft_beside(Path(path).resolve()) as draft:
         draft.touch()
+
+
+def shipped_or_file(model: PathLike, names: Collection[str], folder: Path, suffix: str) -> PathLike:
+    """The file of a model that lies in `folder` under one of `names`, or else the user's own."""
+    if str(model) in names:
+        return folder / f"{model}{suffix}"
+    if not (Path(model).suffix or Path(model).exists()):
+        raise SpikeportError(
+            f"Unknown model {str(model)!r}. Choose from {', '.join(names)}, or any {suffix} file."
+        )
+    return model

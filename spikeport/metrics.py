@@ -5,6 +5,8 @@ from typing import Any
 
 import numpy as np
 
+UNKNOWN = "unknown"
+
 
 @dataclass(frozen=True, eq=False)
 class Scores:
@@ -27,6 +29,14 @@ class Scores:
         return cls(
             classes, float(np.mean(labels == predictions)), *_shares(classes, *sums), confusion
         )
+
+    @classmethod
+    def of_names(cls, classes: list[str], labels: list[str], answers: list[str]) -> "Scores":
+        """A label that is none of `classes` counts as unknown."""
+        names = list(dict.fromkeys([*classes, UNKNOWN]))
+        number = {name: index for index, name in enumerate(names)}
+        numbered = ([number.get(x, number[UNKNOWN]) for x in each] for each in (labels, answers))
+        return cls.of(names, *map(np.array, numbered))
 
     @classmethod
     def of_sets(cls, classes: list[str], present: np.ndarray, found: np.ndarray) -> "Scores":

@@ -70,7 +70,9 @@ def command(
             module, example = torch_model.build_module(model, None)
             inputs = read_data(data, None, bin_width, steps).inputs
             example = inputs if example is None else example
-            if not torch_model.spikes(module):
+            from spikeport.compile.pytorch.cells import has_neurons
+
+            if not has_neurons(module):
                 return sp.energy_report(module, prices, example=example, name=name)
             graph: Any = sp.from_torch(module, example, graded=graded or None)
         else:

@@ -16,7 +16,7 @@ _EXAMPLE_STEPS = 25
 
 
 def is_factory(model: Path) -> bool:
-    return model.suffix.lower().partition(":")[0] == ".py" or ".py:" in model.name
+    return model.suffix.lower() == ".py" or ".py:" in model.name.lower()
 
 
 def build_module(model: Path, weights: Path | None) -> tuple[Any, Any]:
@@ -45,12 +45,6 @@ def build_module(model: Path, weights: Path | None) -> tuple[Any, Any]:
     if weights:
         _load_weights(module, weights)
     return module, example
-
-
-def spikes(module: Any) -> bool:
-    from spikeport.compile.pytorch.cells import is_neuron
-
-    return any(map(is_neuron, module.modules()))
 
 
 def blank_example(module: Any, shape: str | None, steps: int | None) -> Any:
@@ -87,13 +81,10 @@ def _load_weights(module: Any, path: Path) -> None:
                     "Save the weights alone: torch.save(model.state_dict(), path)."
                 ) from None
         # A checkpoint keeps the weights beside the optimizer's state.
-        wanted = set(module.state_dict())
-        inner = (
-            each for each in state.values() if isinstance(each, Mapping) and wanted & set(each)
-        )
+        own = module.state_dict()
+        inner = (each for each in state.values() if isinstance(each, Mapping) and own.keys() & each)
         chosen: Any = next(inner, state)
         # Neurons may save their state, whose shape is that of the last batch.
-        own = module.state_dict()
         transient = {k: v for k, v in own.items() if k.rpartition(".")[2] in _NEURON_STATE}
         try:
             module.load_state_dict(dict(chosen) | transient)

@@ -52,9 +52,10 @@ def simulate(
     )
     labels = np.array(CLASSES)[numbers]
     with replacing(output) as draft, draft.open("wb") as file:
-        np.save(file, signals) if output.suffix.lower() == ".npy" else np.savez(
-            file, records=signals, labels=labels
-        )
+        if output.suffix.lower() == ".npy":
+            np.save(file, signals)
+        else:
+            np.savez(file, records=signals, labels=labels)
     show(
         as_json,
         {"output": str(output), "labels": labels.tolist()},

@@ -13,6 +13,15 @@ _VALUES_AT_ONCE = 2**17  # on a CPU, so that they stay in the cache
 _FOLDS = 4  # the smoothing leaves nothing beyond two column rates on either side
 
 
+def array_modules(array: Any) -> tuple[Any, Any]:
+    """numpy or torch, whichever the array belongs to, and the FFT that goes with it."""
+    if isinstance(array, np.ndarray):
+        return np, scipy.fft
+    import torch
+
+    return torch, torch.fft
+
+
 def time_spread(samples: int, size: int, sigma: float) -> np.ndarray:
     """For each lag, the standard deviation in samples of its smoothing over time.
 
@@ -55,15 +64,12 @@ def choi_williams(signals: Any, size: int = 224, sigma: float = SIGMA) -> Any:
         parts = np.split(signals, range(at_once, count, at_once))
         return np.concatenate([choi_williams(each, size, sigma) for each in parts])
     tables: Any = _tables(samples, size, sigma)
-    if isinstance(signals, np.ndarray):
-        xp, fft = np, scipy.fft
+    xp, fft = array_modules(signals)
+    if xp is np:
         extended = np.zeros((count, padded + 2 * lags), np.complex64)
     else:
-        import torch
-
-        xp, fft = torch, torch.fft  # type: ignore[misc]
-        extended = signals.new_zeros((count, padded + 2 * lags), dtype=torch.complex64)
-        tables = [torch.from_numpy(each).to(signals.device) for each in tables]
+        extended = signals.new_zeros((count, padded + 2 * lags), dtype=xp.complex64)
+        tables = [xp.from_numpy(each).to(signals.device) for each in tables]
     doppler, kernel, fourier = tables
     extended[:, lags : lags + samples] = signals
     products = (

@@ -7,17 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from spikeport.cnn_edge.examples import UNKNOWN
 from spikeport.cnn_edge.front import Front
-from spikeport.errors import (
-    BackendError,
-    DataError,
-    FileError,
-    SpikeportError,
-    check_choice,
-    require_extra,
-)
-from spikeport.files import PathLike, reading
+from spikeport.errors import BackendError, DataError, FileError, check_choice, require_extra
+from spikeport.files import PathLike, reading, shipped_or_file
+from spikeport.metrics import UNKNOWN
 
 SHIPPED = ("default", "iifnet-slim")
 METADATA_KEY = "spikeport"
@@ -30,7 +23,7 @@ PROVIDERS = {
 }
 SHORTEST_RECORD = 128
 _VALUES_AT_ONCE = 2**17
-_MOST_FIXED_BATCH = 4096
+MOST_FIXED_BATCH = 4096
 
 
 @dataclass(frozen=True)
@@ -46,11 +39,7 @@ def read_model(model: PathLike) -> bytes:
     require_extra("onnx", "onnx", "onnxruntime")
     import onnx
 
-    if str(model) not in SHIPPED and not (Path(model).suffix or Path(model).exists()):
-        raise SpikeportError(
-            f"Unknown model {str(model)!r}. Choose from {', '.join(SHIPPED)}, or an .onnx file."
-        )
-    path = Path(__file__).parent / "models" / f"{model}.onnx" if str(model) in SHIPPED else model
+    path = shipped_or_file(model, SHIPPED, Path(__file__).parent / "models", ".onnx")
     with reading(path, "an ONNX model") as source:
         contents = source.read_bytes()
         _refuse_outside_data(onnx.load_from_string(contents))
@@ -106,7 +95,7 @@ class Classifier:
             self.front = Front(**self.description["front"])
             self.classes = [str(each) for each in self.description["classes"]]
             batch = self._session.get_inputs()[0].shape[0]
-            self._batch = min(batch, _MOST_FIXED_BATCH) if isinstance(batch, int) else None
+            self._batch = min(batch, MOST_FIXED_BATCH) if isinstance(batch, int) else None
         except Exception as error:
             raise FileError(
                 f"{self._name} is not a waveform model that this spikeport reads ({error})."

@@ -9,9 +9,9 @@ import numpy as np
 import scipy.fft
 
 from spikeport.cnn_edge.classifier import SHORTEST_RECORD, Classifier
-from spikeport.cnn_edge.examples import UNKNOWN
 from spikeport.cnn_edge.front import mixed_down, occupied_band, stands_out
 from spikeport.cnn_edge.recordings import IqRecording
+from spikeport.metrics import UNKNOWN
 
 LONGEST_PULSE = 2**17  # of a longer one, only this much is looked at
 _BLOCK = 64
@@ -73,7 +73,8 @@ def _without_margins(recording: IqRecording, start: int, end: int) -> list[tuple
     It is trusted unless its pulses stand clear of the rest.
     """
     inside = IqRecording(end - start, lambda first, count: recording.fetch(start + first, count))
-    found = find_pulses(inside)
+    if not (found := find_pulses(inside)):
+        return [(start, end)]
     edges = [0, *(edge for span in found for edge in span), inside.length]
     stretches = [
         inside.read(a, min(b, a + LONGEST_PULSE)) if a < b else np.zeros(0)
@@ -82,13 +83,18 @@ def _without_margins(recording: IqRecording, start: int, end: int) -> list[tuple
     powers = [np.abs(each.astype(complex)) ** 2 for each in stretches]
     sizes = np.array([[each.sum(), each.size] for each in powers])
     (rest, rest_count), (pulses, pulse_count) = sizes[::2].sum(axis=0), sizes[1::2].sum(axis=0)
-    if not found or rest_count < _BLOCK:
+    if rest_count < _BLOCK:
         return [(start, end)]
-    spectrum = np.abs(scipy.fft.fft(stretches[1].astype(complex))) ** 2
-    noise = np.median(spectrum) / (spectrum.size * math.log(2))
+    noise = _noise_power(stretches[1])
     excess = pulses / pulse_count - noise
     clear = excess > noise / 2 and rest / rest_count - noise < _EMPTY * excess
     return [(start + first, start + last) for first, last in found] if clear else [(start, end)]
+
+
+def _noise_power(samples: np.ndarray) -> float:
+    """From the spectrum's median, which a signal in under half of the band hardly moves."""
+    spectrum = np.abs(scipy.fft.fft(samples.astype(complex))) ** 2
+    return float(np.median(spectrum)) / (len(samples) * math.log(2))
 
 
 def pulse_samples(recording: IqRecording, start: int, end: int) -> np.ndarray:
@@ -171,22 +177,18 @@ def _with_exact_edges(recording: IqRecording, start: int, end: int) -> tuple[int
     """Where, within its own band, the pulse's amplitude passes half way."""
     from scipy.ndimage import uniform_filter1d
 
-    carrier, width = occupied_band(pulse_samples(recording, start, end))
+    body = pulse_samples(recording, start, end)
+    carrier, width = occupied_band(body)
     smoothing = int(np.clip(0.3 / width, 1, 31)) | 1
 
-    def amplitudes(first: int, last: int) -> np.ndarray:
-        return np.asarray(
-            np.abs(uniform_filter1d(mixed_down(recording.read(first, last), carrier), smoothing))
-        )
+    def amplitudes(samples: np.ndarray) -> np.ndarray:
+        return np.asarray(np.abs(uniform_filter1d(mixed_down(samples, carrier), smoothing)))
 
-    body = recording.read(start, min(end, start + LONGEST_PULSE))
-    inside = np.quantile(amplitudes(start, start + len(body)), 0.6)
-    noise = math.sqrt(
-        np.median(np.abs(scipy.fft.fft(body.astype(complex))) ** 2)
-        / (len(body) * math.log(2) * smoothing)
-    )
+    inside = np.quantile(amplitudes(body), 0.6)
+    noise = math.sqrt(_noise_power(body) / smoothing)
     level, reach = (inside + min(0.89 * noise, inside)) / 2, min(_EDGE_REACH, (end - start) // 2)
     first = max(start - _BLOCK, 0)
-    rise = np.append(0, np.cumsum(amplitudes(first, start + reach) - level)).argmin()
-    fall = np.append(0, np.cumsum(amplitudes(end - reach, end + _BLOCK) - level)).argmax()
+    head, tail = recording.read(first, start + reach), recording.read(end - reach, end + _BLOCK)
+    rise = np.append(0, np.cumsum(amplitudes(head) - level)).argmin()
+    fall = np.append(0, np.cumsum(amplitudes(tail) - level)).argmax()
     return first + int(rise), end - reach + int(fall)

@@ -7,22 +7,17 @@ import numpy as np
 
 from spikeport.cluster import run_jobs
 from spikeport.cnn_edge.classifier import Classifier
-from spikeport.cnn_edge.examples import UNKNOWN
 from spikeport.cnn_edge.waveforms import CLASSES, PAPER_SNRS, simulate_records
 from spikeport.errors import DataError
-from spikeport.metrics import Scores
+from spikeport.metrics import UNKNOWN, Scores
 
 
 def score(classifier: Classifier, records: Any, labels: list[str]) -> Scores:
     """A label that the model does not know should come out as unknown."""
-    names = list(dict.fromkeys([*classifier.classes, UNKNOWN]))
-    number = {name: index for index, name in enumerate(names)}
-    if not set(labels) & set(names):
-        raise DataError(f"None of these labels is among the model's classes: {', '.join(names)}.")
-    both = labels, [each.label for each in classifier.classify(records)]
-    return Scores.of(
-        names, *(np.array([number.get(x, number[UNKNOWN]) for x in each]) for each in both)
-    )
+    classes = classifier.classes
+    if not set(labels) & {*classes, UNKNOWN}:
+        raise DataError(f"None of these labels is among the model's classes: {', '.join(classes)}.")
+    return Scores.of_names(classes, labels, [each.label for each in classifier.classify(records)])
 
 
 def evaluate(

@@ -6,12 +6,13 @@ import numpy as np
 import scipy.fft
 
 from spikeport.cnn_edge import waveforms
-from spikeport.cnn_edge.front import Front
+from spikeport.cnn_edge.front import Front, peak_scaled
 from spikeport.cnn_edge.waveforms import CLASSES, PRESETS, RECORD
 from spikeport.errors import DataError, check_choice
+from spikeport.metrics import UNKNOWN
 
-UNKNOWN = "unknown"
 FIELD = "field"
+FULL_IMAGE = 224
 _EDGE_ERROR = 0.008  # of a pulse's length, as a standard deviation
 _HELD_POWER = 0.97
 
@@ -27,9 +28,12 @@ class Simulated:
     def __post_init__(self) -> None:
         check_choice("preset", self.preset, (FIELD, *PRESETS))
 
-    @property
-    def carrier(self) -> float:
-        return float(np.mean(PRESETS.get(self.preset, PRESETS["aligned"]).carrier))
+    def front(self, image: int) -> Front:
+        """A small image shows only the signal's band, and the paper's shows half the spectrum."""
+        if image >= FULL_IMAGE:
+            return Front(carrier=0.25, bins=512, image=image, recentres=False)
+        carrier = float(np.mean(PRESETS.get(self.preset, PRESETS["aligned"]).carrier))
+        return Front(carrier=carrier, bins=128 if image else 192, image=image)
 
     @property
     def classes(self) -> list[str]:
@@ -135,7 +139,4 @@ class Labelled:
         snr[
             (labels == len(self.classes) - 1) & (without_examples | (rng.random(count) < 0.5))
         ] = -200
-        peaks = np.abs(records).max(axis=1, keepdims=True)
-        return waveforms.received(
-            rng, records / np.where(peaks > 0, peaks, 1), np.zeros(count), snr
-        ), labels
+        return waveforms.received(rng, peak_scaled(records), np.zeros(count), snr), labels

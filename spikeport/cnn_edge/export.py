@@ -15,6 +15,7 @@ from spikeport.cnn_edge.classifier import (
     FORMAT_VERSION,
     INPUT,
     METADATA_KEY,
+    MOST_FIXED_BATCH,
     OUTPUT,
     Classifier,
     as_complex,
@@ -113,8 +114,8 @@ def export_classifier(
     was trained on a preset needs none.
     """
     check_choice("precision", precision, PRECISIONS)
-    if batch is not None and not 1 <= batch <= 4096:
-        raise SpikeportError(f"A fixed batch must be 1 to 4,096, not {batch}.")
+    if batch is not None and not 1 <= batch <= MOST_FIXED_BATCH:
+        raise SpikeportError(f"A fixed batch must be 1 to {MOST_FIXED_BATCH:,}, not {batch}.")
     source = Classifier(model, "cpu")
     if source.description.get("precision") != "float32":
         raise ModelError(f"{model} is converted already. Export from the float32 model.")

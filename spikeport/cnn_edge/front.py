@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import scipy.fft
 
-from spikeport.cnn_edge.choi_williams import choi_williams
+from spikeport.cnn_edge.choi_williams import array_modules, choi_williams
 from spikeport.cnn_edge.waveforms import RECORD, phasor
 from spikeport.errors import ModelError
 
@@ -50,7 +50,7 @@ class Front:
         samples = records.shape[1]
         centre = round(self.carrier * self.record) if centre is None else centre
         offsets = np.arange(self.bins) - self.bins // 2
-        band = scipy.fft.fft(_scaled(records))[:, (centre + offsets) % samples]
+        band = scipy.fft.fft(peak_scaled(records))[:, (centre + offsets) % samples]
         band[:, np.abs(offsets) > samples // 2] = 0
         return np.asarray(band / np.sqrt(np.mean(np.abs(band) ** 2, axis=1, keepdims=True) + 1e-20))
 
@@ -61,7 +61,7 @@ class Front:
         bands = self.band(records)
         if not self.recentres:
             return bands
-        spectra = _smoothed_spectra(records, self.bins // 3)
+        spectra = _smoothed(_power_spectra(records), self.bins // 3)
         faint = spectra.max(axis=1) < _FAINT * np.median(spectra, axis=1)
         limits = np.where(faint, _OFF_CARRIER_IF_FAINT, _OFF_CARRIER) * self.bins / self.record
 
@@ -76,8 +76,9 @@ class Front:
 
     def _heard(self, records: np.ndarray) -> np.ndarray:
         """The network cannot tell this, since it sees no noise outside its band."""
-        heard = stands_out(records, self.bins // 2, _NOISE_PEAK) | (not self.recentres)
-        return np.asarray(heard)[:, None]
+        if not self.recentres:
+            return np.ones((len(records), 1), bool)
+        return stands_out(records, self.bins // 2, _NOISE_PEAK)[:, None]
 
     def band_of_pulse(self, pulse: np.ndarray) -> np.ndarray:
         """Any length and carrier. Its length becomes the record's, unless it would be too wide."""
@@ -94,12 +95,7 @@ class Front:
 
     def features(self, bands: Any) -> Any:
         """The model's input, from what `band` gives: as numpy, or as torch on its device."""
-        if isinstance(bands, np.ndarray):
-            xp, fft = np, scipy.fft
-        else:
-            import torch
-
-            xp, fft = torch, torch.fft  # type: ignore[misc]
+        xp, fft = array_modules(bands)
         if not self.image:
             iq = fft.ifft(fft.ifftshift(bands, 1), norm="ortho")
             return xp.stack([iq.real, iq.imag], 1)
@@ -109,25 +105,27 @@ class Front:
         return xp.stack([images] * 3, 1)
 
 
-def _scaled(records: np.ndarray) -> np.ndarray:
+def peak_scaled(records: np.ndarray) -> np.ndarray:
     """Whatever the receiver's gain, powers must fit single precision."""
     peaks = np.abs(records).max(axis=-1, keepdims=True)
     return np.asarray(records / np.where(peaks > 0, peaks, 1), np.complex64)
 
 
-def _smoothed_spectra(records: np.ndarray, width: int) -> np.ndarray:
+def _power_spectra(records: np.ndarray) -> np.ndarray:
+    return np.asarray(np.abs(scipy.fft.fft(peak_scaled(records))) ** 2)
+
+
+def _smoothed(spectra: np.ndarray, width: int) -> np.ndarray:
     from scipy.ndimage import uniform_filter1d
 
-    return np.asarray(
-        uniform_filter1d(np.abs(scipy.fft.fft(_scaled(records))) ** 2, width, mode="wrap")
-    )
+    return np.asarray(uniform_filter1d(spectra, width, mode="wrap"))
 
 
 def stands_out(records: np.ndarray, width: int, deviations: float) -> np.ndarray:
     """Whether some band of `width` bins lies that many of the noise's deviations above the rest."""
     samples = records.shape[1]
     width = min(width, samples // 4)
-    spectra = _smoothed_spectra(records, width)
+    spectra = _smoothed(_power_spectra(records), width)
     deviations += math.log(max(samples / RECORD, 1)) / 4  # more bins give noise more chances
     return np.asarray(
         spectra.max(axis=1) > np.median(spectra, axis=1) * (1 + deviations / width**0.5)
@@ -139,8 +137,8 @@ def occupied_band(pulse: np.ndarray) -> tuple[float, float]:
     the noise.
     """
     samples = len(pulse)
-    power = _smoothed_spectra(pulse, 1)
-    smooth = _smoothed_spectra(pulse, max(samples // 32, 16))
+    power = _power_spectra(pulse)
+    smooth = _smoothed(power, max(samples // 32, 16))
     floor = max(float(np.median(power)) / math.log(2), 1e-30)
     shift = samples // 2 - int(smooth.argmax())
     power, smooth = np.roll(power, shift), np.roll(smooth, shift)

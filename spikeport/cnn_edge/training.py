@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from spikeport.cnn_edge.examples import Labelled, Simulated
+from spikeport.cnn_edge.examples import FULL_IMAGE, Labelled, Simulated
 from spikeport.cnn_edge.front import Front
 from spikeport.cnn_edge.image_models import IMAGE_MODELS, image_model
 from spikeport.cnn_edge.iq_model import IqNet
@@ -16,7 +16,6 @@ from spikeport.train.loop import Run, fingerprint, fit, pick_device, seeded
 
 ARCHITECTURES = ("iq", *IMAGE_MODELS)
 USUAL_STEPS = 10_000
-_FULL_IMAGE = 224
 _PAPER_BATCH = 10
 
 
@@ -30,7 +29,7 @@ class Design:
 
     architecture: str = "iq"
     width: float = 1.0
-    size: int = _FULL_IMAGE
+    size: int = FULL_IMAGE
     branch: int = 8
     recipe: str = "adamw"
     batch: int = 64
@@ -62,17 +61,7 @@ def train_classifier(
 ) -> Trained:
     """On a GPU, image models train in bfloat16, and their images are made there too."""
     image = 0 if design.architecture == "iq" else design.size
-    # A small image shows only the signal's band. One of the paper's size shows half the spectrum.
-    whole = Front(carrier=0.25, bins=512, image=image, recentres=False)
-    carrier = data.carrier if isinstance(data, Simulated) else 0.0
-    banded = Front(carrier=carrier, bins=128 if image else 192, image=image)
-    front = (
-        data.front(image)
-        if isinstance(data, Labelled)
-        else whole
-        if image >= _FULL_IMAGE
-        else banded
-    )
+    front = data.front(image)
     device, classes = pick_device(run.device), data.classes
 
     def build() -> nn.Module:

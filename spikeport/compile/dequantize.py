@@ -26,8 +26,8 @@ def float_population(integers: IntegerPopulation) -> Population:
     # A current that starts away from zero is one that a bias pulls the other way.
     start = integers.initial_current * (current_keep > 0)
     # Half a unit off, so that float32 rounding cannot decide a tie.
-    single = integers.firing is not None and integers.binary
-    nudge = 0.0 if not single else -0.5 if integers.firing and integers.firing.inclusive else 0.5
+    inclusive = integers.firing and integers.firing.inclusive
+    nudge = (-0.5 if inclusive else 0.5) if integers.binary else 0.0
     return Population(
         integers.name,
         integers.shape,

@@ -9,9 +9,8 @@ import numpy as np
 
 from spikeport.cluster import run_jobs
 from spikeport.errors import DataError
-from spikeport.metrics import Scores
+from spikeport.metrics import UNKNOWN, Scores
 from spikeport.neuro_sim.simulate import run
-from spikeport.pulses.library import UNKNOWN
 from spikeport.pulses.recognizer import Recognizer
 from spikeport.pulses.recording import Recording
 from spikeport.pulses.simulator import Receiver, simulate_interleaved, simulate_trains
@@ -95,8 +94,4 @@ def evaluate_recording(recognizer: Recognizer, recording: Recording) -> Scores:
         return Scores.of_sets(
             names, *(np.array([[x in own for x in names] for own in each]) for each in sets)
         )
-    number = {name: index for index, name in enumerate(names)}
-    labels = recording.labels, [each.label for each in answers]
-    return Scores.of(
-        [*names, UNKNOWN], *(np.array([number.get(x, len(names)) for x in each]) for each in labels)
-    )
+    return Scores.of_names(names, recording.labels, [each.label for each in answers])

@@ -5,7 +5,8 @@ from dataclasses import replace
 import numpy as np
 
 from spikeport.errors import DataError
-from spikeport.pulses.library import UNKNOWN, Emitter, Library, check_class_names
+from spikeport.metrics import UNKNOWN
+from spikeport.pulses.library import Emitter, Library, check_class_names
 from spikeport.pulses.recognizer import FEWEST_PULSES
 from spikeport.pulses.recording import Recording
 from spikeport.pulses.simulator import PulseTrains, with_spurious

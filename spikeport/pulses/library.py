@@ -9,9 +9,10 @@ import numpy as np
 
 from spikeport.errors import DataError, SpikeportError, check_choice
 from spikeport.files import PathLike, reading
+from spikeport.graph.arrays import set_fields
+from spikeport.metrics import UNKNOWN
 from spikeport.settings import lowercase_keys, read_toml
 
-UNKNOWN = "unknown"
 MAX_EMITTERS = 1000
 MAX_CYCLE = 4096
 _KEYS = {
@@ -40,7 +41,7 @@ class Emitter:
     pw_tolerance: float = _TOLERANCES["pw_tolerance"]
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "intervals", tuple(self.intervals))
+        set_fields(self, intervals=tuple(self.intervals))
         if not (
             0 < len(self.intervals) <= MAX_CYCLE
             and 0 < self.width < min(self.intervals) <= max(self.intervals) < 1e9

@@ -9,19 +9,21 @@ from typing import Any
 import numpy as np
 
 from spikeport.errors import DataError, ModelError, SpikeportError
-from spikeport.files import PathLike
+from spikeport.files import PathLike, shipped_or_file
 from spikeport.graph import Program
 from spikeport.graph.spk import read_program
+from spikeport.metrics import UNKNOWN
 from spikeport.neuro_sim.simulate import run
 from spikeport.neuro_sim.stream import Stream
 from spikeport.pulses.encoding import Encoder, encode_pulse
-from spikeport.pulses.library import UNKNOWN, Library
+from spikeport.pulses.library import Library
 from spikeport.pulses.recording import Recording
 
 SHIPPED = ("default", "paper", "tiny", "interleaved")
 PRESENT_RATE = 0.25  # of steps, for an emitter in an interleaved stream
 FEWEST_PULSES = 5  # fewer show no pattern
 MAX_WINDOW = 10_000
+_MODELS = Path(__file__).parent / "models"
 _WINDOWS_OF_ONE_TRAIN = 5
 _BYTES_AT_ONCE = 2**21
 
@@ -53,16 +55,7 @@ class Recognizer:
 
     def __init__(self, model: Program | PathLike = "default") -> None:
         if not isinstance(model, Program):
-            if str(model) not in SHIPPED and not (Path(model).suffix or Path(model).exists()):
-                raise SpikeportError(
-                    f"Unknown model {str(model)!r}. Choose from {', '.join(SHIPPED)}, "
-                    "or a .spk file."
-                )
-            model = read_program(
-                Path(__file__).parent / "models" / f"{model}.spk"
-                if str(model) in SHIPPED
-                else model
-            )
+            model = read_program(shipped_or_file(model, SHIPPED, _MODELS, ".spk"))
         self.program = model
         try:
             stored = model.metadata["pulses"]
@@ -104,17 +97,13 @@ class Recognizer:
         stored["library"] = library and library.to_dict()
         return cls(replace(program, metadata={**program.metadata, "pulses": stored}))
 
-    def scores(
-        self, arrivals: np.ndarray, widths: np.ndarray, threads: int | None = 1
-    ) -> np.ndarray:
+    def scores(self, arrivals: np.ndarray, widths: np.ndarray) -> np.ndarray:
         """Each class's spikes, for sorted (trains, pulses) arrays. NaN times pad a short train."""
         at_once = max(_BYTES_AT_ONCE // (arrivals.shape[1] * self.encoder.channels), 1)
         scores = np.zeros((len(arrivals), len(self.classes)), np.int64)
         for first in range(0, len(arrivals), at_once):
             part = slice(first, first + at_once)
-            output = run(
-                self.program, self.encoder(arrivals[part], widths[part]), threads=threads
-            ).output
+            output = run(self.program, self.encoder(arrivals[part], widths[part]), threads=1).output
             output[np.isnan(arrivals[part])] = 0
             scores[part] = np.einsum("tpc->tc", output, dtype=np.int32)
         return scores

@@ -8,7 +8,7 @@ from torch import nn
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils.flop_counter import FlopCounterMode
 
-from spikeport.compile.pytorch.cells import is_neuron
+from spikeport.compile.pytorch.cells import has_neurons
 from spikeport.compile.pytorch.run import copy_of, tensors_in
 from spikeport.errors import ModelError
 from spikeport.neuro_sim.costs import Costs
@@ -18,7 +18,7 @@ from spikeport.report.energy import EnergyReport, LayerEnergy, priced
 
 def dense_report(original: nn.Module, example: Any, costs: Costs, name: str | None) -> EnergyReport:
     """Every product counts, whatever its values. A layer's `updates` are its outputs."""
-    if not isinstance(original, nn.Module) or any(map(is_neuron, original.modules())):
+    if not isinstance(original, nn.Module) or has_neurons(original):
         raise ModelError(
             "Only an ordinary torch module is counted this way. Simulate a spiking one."
         )

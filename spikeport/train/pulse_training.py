@@ -11,9 +11,10 @@ from torch.nn import functional
 
 from spikeport.api import from_torch
 from spikeport.errors import DataError, check_choice
+from spikeport.metrics import UNKNOWN
 from spikeport.pulses.encoding import Encoder
 from spikeport.pulses.examples import Examples
-from spikeport.pulses.library import PAPER_LIBRARY, UNKNOWN, Library
+from spikeport.pulses.library import PAPER_LIBRARY, Library
 from spikeport.pulses.recognizer import PRESENT_RATE, Recognizer
 from spikeport.pulses.recording import Recording
 from spikeport.pulses.simulator import PulseTrains, Receiver, simulate_interleaved, simulate_trains

@@ -206,6 +206,10 @@ def is_neuron(module: nn.Module) -> bool:
     return _reader(module) is not None or _is(module, *_OTHER_NEURONS)
 
 
+def has_neurons(module: nn.Module) -> bool:
+    return any(map(is_neuron, module.modules()))
+
+
 def describe(module: nn.Module) -> Cell:
     if read := _reader(module):
         return read(module)

@@ -30,7 +30,7 @@ def read_module(
 ) -> Network:
     if not isinstance(module, nn.Module):
         raise ModelError(f"Expected a torch.nn.Module, not a {type(module).__name__}.")
-    if not any(map(cells.is_neuron, module.modules())):
+    if not cells.has_neurons(module):
         raise ModelError(
             f"{type(module).__name__} has no neuron modules of spikeport, snnTorch, SpikingJelly, "
             "Norse or Sinabs."

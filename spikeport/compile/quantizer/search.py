@@ -85,7 +85,8 @@ class LayerSearch:
         layout: Layout = "signs" if self.target.weight_exponents else "single"
         plain = self._draft(self.nearest, bits, 1.0, sparsity, layout)
         exact = all(grid.exact for grids in plain.grids for grid in grids)
-        if exact and not sparsity:
+        # With no data, a large weight may matter as much as any. Clip only where bits are few.
+        if (exact and not sparsity) or (not self.calibration and bits >= 6):
             return self._assemble(plain, self.nearest)
         rounders = self._feedback if self.calibration else self.nearest
         drafts = self._by_noise(rounders, bits, sparsity, layout)
@@ -106,11 +107,11 @@ class LayerSearch:
 
     def _amplifies_errors(self, layer: IntegerLayer) -> bool:
         assert self.calibration is not None
-        if self.population.name not in self.senders:
+        weights = sum(each.weights.values.size for each in self.incoming)
+        if self.population.name not in self.senders or weights > _MOST_TIERED_WEIGHTS:
             return False
-        small = sum(each.weights.values.size for each in self.incoming) <= _MOST_TIERED_WEIGHTS
         output = self.calibration.respond(layer, self.scales)
-        return small and self.calibration.agreement(layer, output) < _TIERS_BELOW_AGREEMENT
+        return self.calibration.agreement(layer, output) < _TIERS_BELOW_AGREEMENT
 
     def _best_of(self, tried: list[tuple[Draft, list[Nearest]]]) -> IntegerLayer:
         errors = [self._error(self._assemble(*each)) for each in tried]
@@ -145,8 +146,7 @@ class LayerSearch:
     ) -> list[Draft]:
         """Narrow the range until that has hurt twice."""
         drafts: list[Draft] = []
-        # With no data, a large weight may matter as much as any. Clip only where bits are few.
-        for clip in _CLIPS if self.calibration or bits < 6 else _CLIPS[:1]:
+        for clip in _CLIPS:
             drafts.append(self._draft(rounders, bits, clip, sparsity, layout))
             if np.argmin([each.noise for each in drafts]) < len(drafts) - 2:
                 break
