@@ -151,6 +151,13 @@ def test_the_meter_agrees_with_the_counter_and_its_gradient_saves_energy():
     assert history[-1] < history[0] / 2
 
 
+def test_the_meter_refuses_macs_that_have_no_price():
+    net, inputs = strong(nn.Sequential(nn.Linear(5, 6), LIF())), torch.rand(4, 9, 5)
+    meter = EnergyMeter(net, inputs, "loihi1")
+    with pytest.raises(sp.SpikeportError, match="no price for a MAC"), meter(inputs):
+        net(inputs)
+
+
 def test_the_meter_follows_a_stepwise_module():
     net = strong(nn.Sequential(nn.Linear(5, 6), snn.Leaky(0.9, init_hidden=True), nn.Linear(6, 2)))
     inputs = spikes(4, 9, 5)

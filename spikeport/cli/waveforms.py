@@ -216,11 +216,14 @@ def recognize(
     from spikeport import cnn_edge
     from spikeport.cnn_edge.classifier import as_complex
     from spikeport.cnn_edge.detection import pulse_samples
+    from spikeport.cnn_edge.recordings import annotated_file
     from spikeport.report.tables import Table
 
     classifier, source = cnn_edge.Classifier(model, provider), cnn_edge.read_iq(file, raw)
     rows: list[dict[str, Any]]
     if isinstance(source, cnn_edge.IqRecording):
+        if annotate:
+            annotated_file(source, annotate)  # refused before the long work
         found = cnn_edge.recognize(classifier, source, not find)
         rows = [dict(vars(each)) for each in found]
         for row in rows if source.sample_rate else ():
@@ -229,7 +232,6 @@ def recognize(
                 "offset_hz": round(row["carrier"] * source.sample_rate),
             }
         if annotate:
-            check_apart(annotate, file)
             cnn_edge.write_annotations(source, found, annotate)
         pulses = (pulse_samples(source, each.start, each.start + each.samples) for each in found)
     elif annotate:

@@ -158,10 +158,8 @@ def _read_sigmf(path: Path) -> IqRecording:
     return recording
 
 
-def write_annotations(recording: IqRecording, found: list[Any], path: PathLike) -> None:
-    """A new SigMF metadata file for the same samples: the old annotations, and one for
-    each pulse.
-    """
+def annotated_file(recording: IqRecording, path: PathLike) -> Path:
+    """The samples' file, if annotations for it can go to `path`."""
     target, data = Path(path), recording.data_file
     if (
         data is None
@@ -172,9 +170,14 @@ def write_annotations(recording: IqRecording, found: list[Any], path: PathLike) 
             "Annotations go into a new .sigmf-meta beside a raw or .sigmf-data file, as "
             "SigMF requires."
         )
-    if target.with_suffix(_DATA_SUFFIX).exists():
+    if target.exists() or target.with_suffix(_DATA_SUFFIX).exists():
         raise FileError(f"{target} belongs to a recording. Choose a new name.")
-    header = recording.metadata["global"] | {"core:dataset": data.name}
+    return data
+
+
+def write_annotations(recording: IqRecording, found: list[Any], path: PathLike) -> None:
+    """A new SigMF metadata file for the same samples: the old annotations, and one a pulse."""
+    header = recording.metadata["global"] | {"core:dataset": annotated_file(recording, path).name}
     ours = [
         {
             "core:sample_start": each.start + header.get("core:offset", 0),
@@ -188,7 +191,7 @@ def write_annotations(recording: IqRecording, found: list[Any], path: PathLike) 
     merged = sorted(
         [*recording.metadata["annotations"], *ours], key=lambda each: each["core:sample_start"]
     )
-    with replacing(target) as draft:
+    with replacing(path) as draft:
         draft.write_text(
             json.dumps(recording.metadata | {"global": header, "annotations": merged}, indent=2)
         )

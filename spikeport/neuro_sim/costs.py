@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
+from spikeport.errors import SpikeportError
 from spikeport.files import PathLike
 from spikeport.settings import named_or_read
 
@@ -23,6 +24,11 @@ class Costs:
     memory_pj: float | None = None
 
     def synaptic_pj(self, acs: Any, macs: Any) -> Any:
+        if self.mac_pj is None and (macs.any() if hasattr(macs, "any") else macs):
+            raise SpikeportError(
+                f"This model multiplies graded values, and {self.name} has no price for a MAC.\n"
+                "Use a TOML cost table that gives mac_pj."
+            )
         return acs * float(self.ac_pj) + macs * float(self.mac_pj or 0)
 
 

@@ -71,6 +71,8 @@ class Encoder:
         """
         if arrivals.ndim != 2 or arrivals.shape != widths.shape:
             raise DataError("Arrival times and widths must both be shaped (trains, pulses).")
+        if np.isinf(arrivals).any() or not np.all(np.isfinite(widths) | np.isnan(arrivals)):
+            raise DataError("Arrival times and widths must be finite. Only padding may be NaN.")
         if np.any(np.diff(arrivals) < 0):
             raise DataError("Arrival times must be in order.")
         spikes = np.zeros((*arrivals.shape, self.channels), np.uint8)

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from spikeport.compile.fit import weight_bytes
-from spikeport.errors import ModelError, SpikeportError
+from spikeport.errors import ModelError
 from spikeport.files import PathLike
 from spikeport.graph import Graph, Projection
 from spikeport.neuro_sim.costs import Costs, load_costs
@@ -188,11 +188,6 @@ def energy_report(
 
 def priced(costs: Costs, acs: Any, macs: Any, updates: float, spikes: float) -> dict[str, Any]:
     """LayerEnergy's prices, for mean counts."""
-    if costs.mac_pj is None and macs:
-        raise SpikeportError(
-            f"This model multiplies graded values, and {costs.name} has no price for a MAC.\n"
-            "Use a TOML cost table that gives mac_pj."
-        )
     others = {"update_pj": updates, "spike_pj": spikes, "memory_pj": acs + macs}
     return {"synaptic_pj": costs.synaptic_pj(acs, macs)} | {
         kind: None if getattr(costs, kind) is None else count * getattr(costs, kind)

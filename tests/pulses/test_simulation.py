@@ -5,6 +5,7 @@ import pytest
 from hypothesis import given
 
 from spikeport import SpikeportError
+from spikeport.errors import DataError
 from spikeport.pulses import (
     PAPER_LIBRARY,
     Encoder,
@@ -107,3 +108,9 @@ def test_interleaved_trains_hold_the_emitters_that_they_name():
 def test_the_likelihood_classifier_is_the_ceiling():
     trains = simulate_trains(700, 40, 0.5, 1.8, seed=0)
     assert np.mean(most_likely(trains, PAPER_LIBRARY, 0.5, 1.8) == trains.labels) > 0.995
+
+
+@pytest.mark.parametrize(("arrival", "width"), [(np.inf, 2), (175, np.inf), (175, np.nan)])
+def test_the_encoder_refuses_what_is_not_finite(arrival, width):
+    with pytest.raises(DataError, match="finite"):
+        Encoder()(np.array([[0.0, arrival]]), np.array([[2.0, width]]))

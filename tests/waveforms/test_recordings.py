@@ -138,6 +138,9 @@ def test_results_become_annotations_which_then_guide_recognition(cli, recorded):
     for file in ("x.sigmf-meta", "x.sigmf-data"):
         assert cli("waveforms", "recognize", file, "--annotate", "x.sigmf-meta").code == 2
     assert Path("x.sigmf-meta").read_bytes() == before
+    edited = Path("named.sigmf-meta").read_bytes()
+    assert cli("waveforms", "recognize", "x.sigmf-meta", "--annotate", "named.sigmf-meta").code == 2
+    assert Path("named.sigmf-meta").read_bytes() == edited
 
 
 @pytest.mark.parametrize(
