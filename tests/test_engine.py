@@ -1,3 +1,4 @@
+import multiprocessing
 import os
 import signal
 import subprocess
@@ -17,7 +18,7 @@ from benchmarks.workloads import sparse_program
 from hw_tests.random_programs import random_case
 from hw_tests.test_conformance import two_layers
 from spikeport.compile.dequantize import dequantize
-from spikeport.graph import Dense, Input, IntegerPopulation, Program, Projection
+from spikeport.graph import Convolution, Dense, Input, IntegerPopulation, Program, Projection
 from spikeport.neuro_sim.engine import batch, machine
 from tests.reference import count_operations, matrix_of
 
@@ -66,6 +67,27 @@ def test_synaptic_input_is_the_matrix_product(seed):
             total[each.delay : each.delay + 6] += np.floor(sums * 2.0**each.exponent)
         current = result.traces[layer.name].current.reshape(6, -1)
         assert not ((current - 64 * total[:6]) % 2**24).any()
+
+
+@pytest.mark.parametrize("channels", [1, 2, 6, 8, 12, 16, 20, 63, 70])
+@pytest.mark.parametrize(("groups", "stride", "dilation"), [(1, 1, 1), (1, 2, 2), (2, 2, 1)])
+def test_a_convolution_of_any_width_equals_torch(channels, groups, stride, dilation, monkeypatch):
+    rng = np.random.default_rng(channels)
+    kernel = rng.integers(0, 256, (channels * groups, 2, 3, 5))
+    inputs = rng.integers(0, 3, (1, 4, 2 * groups, 13, 37))
+    inputs[0, :2] &= 1
+    geometry = (stride, stride), (1, 2), (dilation, dilation), groups
+    expected = torch.conv2d(
+        torch.tensor(inputs[0]).double(), torch.tensor(kernel).double(), None, *geometry
+    ).numpy()
+    weights = Convolution(kernel, inputs.shape[2:], expected.shape[2:], *geometry)
+    layer = IntegerPopulation("lif", expected.shape[1:], current_decay=4095)
+    synapses = Projection("input", "lif", weights)
+    program = Program(Input("input", inputs.shape[2:]), (layer,), (synapses,), "lif")
+    monkeypatch.setattr(batch, "_NEURONS_WORTH_A_MEMBER", 1)
+    for threads in (1, 3):
+        result = sp.simulate(program, inputs, threads=threads, record="all", record_state=True)
+        assert np.array_equal(result.traces["lif"].current[0], 64 * expected)
 
 
 @pytest.mark.parametrize("weight", [-255, -128, 127, 255])
@@ -123,7 +145,7 @@ def test_ctrl_c_stops_a_long_run_and_leaves_the_program_usable(samples, threads)
     with pytest.raises(KeyboardInterrupt):
         sp.simulate(program, endless, threads=threads, as_events=True)
     timer.join()
-    assert threading.active_count() == running
+    assert threading.active_count() == running - (threads - 1)  # its helper has ended
     assert everything(program, short, threads=threads) == expected
 
 
@@ -132,6 +154,18 @@ def test_each_sample_starts_from_rest(seed):
     program, inputs = random_case(seed, "anything")
     together = sp.simulate(program, inputs).output
     assert np.array_equal(sp.simulate(program, inputs[2:]).output, together[2:])
+
+
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+def test_a_forked_child_gets_threads_of_its_own():
+    program, inputs = random_case(102, "anything", samples=4)
+    expected = everything(program, inputs, threads=2)
+    child = multiprocessing.get_context("fork").Process(
+        target=lambda: sys.exit(everything(program, inputs, threads=2) != expected), daemon=True
+    )
+    child.start()
+    child.join(60)
+    assert child.exitcode == 0
 
 
 def test_calls_from_several_threads_are_safe():

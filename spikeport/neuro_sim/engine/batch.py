@@ -3,8 +3,6 @@
 import os
 import threading
 import weakref
-from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
@@ -12,6 +10,7 @@ import numpy as np
 from spikeport.errors import SpikeportError
 from spikeport.graph import Graph
 from spikeport.neuro_sim.engine import layout
+from spikeport.neuro_sim.engine.helpers import on_threads
 from spikeport.neuro_sim.engine.machine import Machine, dense_frames, event_frames
 from spikeport.neuro_sim.events import Events
 from spikeport.neuro_sim.inputs import Samples
@@ -50,7 +49,7 @@ def run_batch(
         for team in teams:
             team[0].team.called_off.fill(1)
 
-    parts = _on_threads(run.part, jobs, call_off)
+    parts = on_threads(run.part, jobs, call_off)
     for team in teams:
         team[0].record_into({})
     idle += teams
@@ -97,29 +96,6 @@ class _Run:
                 places, spikes = machine.recent(graph.output, until - begin)
                 sent.append((places + begin * graph.population(graph.output).size, spikes))
         return counts, sent
-
-
-def _on_threads(
-    work: Callable[..., Any], jobs: list[Any], call_off: Callable[[], None]
-) -> list[Any]:
-    """On an error or Ctrl-C, all end soon."""
-    if len(jobs) == 1:
-        return [work(*jobs[0])]
-
-    def helping(job: Any) -> Any:
-        try:
-            return work(*job)
-        except BaseException:
-            call_off()
-            raise
-
-    with ThreadPoolExecutor(len(jobs) - 1) as pool:
-        try:
-            others = pool.map(helping, jobs[1:])
-            return [work(*jobs[0]), *others]
-        except BaseException:
-            call_off()
-            raise
 
 
 def _take_team(idle: list[Any], graph: Graph, members: int) -> list[Machine]:

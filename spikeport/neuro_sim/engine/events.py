@@ -117,21 +117,21 @@ def read_frame(frames: np.ndarray, index: int, events: Events, row: int, most: i
 
 
 @inline
-def copy_events(frames: Frames, index: int, size: int, events: Events, row: int) -> None:
-    """Make one row of a list of events the input port's."""
-    begin = frames.starts[index]
-    count = frames.starts[index + 1] - begin
+def copy_events(frames: Frames, index: int, cursor: int, events: Events, row: int) -> int:
+    """Make one row of a list of events the input port's. It begins at `cursor`; returns its end."""
+    first_place, end_place = frames.bounds[index], frames.bounds[index + 1]
     starts = pointer(events.starts, row)
-    places, counts = pointer(frames.places, begin), pointer(frames.counts, begin)
+    places, counts = pointer(frames.places, cursor), pointer(frames.counts, cursor)
     neurons, values = pointer(events.neurons, starts[0]), pointer(events.values, starts[0])
-    first_place = places[0] - places[0] % size if count else 0
-    spikes = 0
-    for event in range(count):
-        neurons[event] = places[event] - first_place
-        values[event] = counts[event]
-        spikes += counts[event]
+    count = spikes = 0
+    while count < len(frames.places) - cursor and places[count] < end_place:
+        neurons[count] = places[count] - first_place
+        values[count] = counts[count]
+        spikes += counts[count]
+        count += 1
     starts[1] = starts[0] + count
     pointer(events.plain, row)[0] = spikes == count
+    return cursor + count
 
 
 @inline

@@ -32,16 +32,17 @@ def advance(stash: np.ndarray) -> bool:
     """
     job = unstash(stash)
     plan, events, frames, place = job.plan, job.events, job.frames, job.place
-    total = len(frames.bytes) + len(frames.floats) + max(len(frames.starts) - 1, 0)
+    total = len(frames.bytes) + len(frames.floats) + max(len(frames.bounds) - 1, 0)
     most = 0 if plan.layers[0].graded else MAX_COUNT
+    cursor = 0
     for done in range(0, total, events.rows[PASS_ROWS]):
         rows = min(events.rows[PASS_ROWS], total - done)
         first_row = events.rows[USED_ROWS] = make_room(events, rows)
         for index in range(rows if len(frames.floats) else 0):
             if not read_frame(frames.floats, done + index, events, first_row + index, most):
                 return False
-        for index in range(rows if len(frames.starts) else 0):
-            copy_events(frames, done + index, plan.layers[0].size, events, first_row + index)
+        for index in range(rows if len(frames.bounds) else 0):
+            cursor = copy_events(frames, done + index, cursor, events, first_row + index)
         unread = frames.bytes[done : done + rows]
         if not _run_pass(job, unread, first_row, rows, place[OUTPUT_ROW] + done):
             return False

@@ -92,7 +92,7 @@ class Frames(NamedTuple):
 
     bytes: np.ndarray  # (rows, inputs)
     floats: np.ndarray
-    starts: np.ndarray  # as events: where each row begins in the next two, and the last ends
+    bounds: np.ndarray  # as events: the place at which each row begins, and the last ends
     places: np.ndarray  # row * inputs + channel
     counts: np.ndarray
 

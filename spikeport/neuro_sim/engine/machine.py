@@ -18,7 +18,7 @@ _APART = 16  # words between two threads' counters, so that they share no cache 
 _NOTHING: dict[str, np.ndarray] = {
     "bytes": np.empty((0, 0), np.uint8),
     "floats": np.empty((0, 0), np.float32),
-    "starts": np.empty(0, np.int64),
+    "bounds": np.empty(0, np.int64),
     "places": np.empty(0, np.int64),
     "counts": np.empty(0, np.int32),
 }
@@ -133,5 +133,6 @@ def dense_frames(rows: np.ndarray) -> Frames:
 
 def event_frames(places: np.ndarray, counts: np.ndarray, size: int, begin: int, end: int) -> Frames:
     """Rows `begin` to `end` of an `Events` with `size` inputs."""
-    starts = np.searchsorted(places, np.arange(begin, end + 1) * size)
-    return _frames(starts=starts, places=places, counts=counts)
+    first = np.searchsorted(places, begin * size)
+    bounds = np.arange(begin, end + 1) * size
+    return _frames(bounds=bounds, places=places[first:], counts=counts[first:])

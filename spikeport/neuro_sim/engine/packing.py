@@ -22,6 +22,7 @@ from spikeport.graph import (
 from spikeport.graph.program import DECAY_UNITY, STATE_LIMIT, STATE_SHIFT
 from spikeport.neuro_sim.engine import layout
 from spikeport.neuro_sim.engine.layout import LANES, TILE_WIDTHS, WORD, Plan
+from spikeport.neuro_sim.engine.runs import runs_of
 
 _CACHE_LINE = 64
 _MOST_DENSE_TARGETS = 2**23  # the kernel counts the synapses of 256 rows in 32 bits
@@ -250,30 +251,19 @@ class _Packer:
     def _convolution(
         self, weights: Convolution, sources: np.ndarray, own: slice, offset: int
     ) -> dict[str, int]:
-        kernel = weights.by_input_channel()
-        padded = round_up(kernel.shape[2], LANES)
-        kernel = np.pad(kernel, ((0, 0), (0, 0), (0, padded - kernel.shape[2])))
-
-        links = np.array(weights.links())
-        lands_at = links[1] * weights.output_shape[0]
-        source_pixel, target_pixel, tap = links[:, (lands_at >= own.start) & (lands_at < own.stop)]
-        by_pixel = np.argsort(source_pixel, kind="stable")
-        vectors = np.arange(0, padded, LANES)
-        lands = np.add.outer(target_pixel[by_pixel] * weights.output_shape[0], vectors)
-        reads = np.add.outer(tap[by_pixel] * padded, vectors)
+        runs = runs_of(weights, own)
         pixels = math.prod(weights.input_shape[1:])
-        starts = np.searchsorted(source_pixel[by_pixel], np.arange(pixels + 1)) * vectors.size
-
+        starts = np.searchsorted(runs.source_pixels, np.arange(pixels + 1))
         channel, pixel = np.divmod(sources, pixels)
         first_output = weights.first_output_channels()[channel]
         return {
             "kind": layout.CONVOLUTION,
-            "weights": self.weights.add(kernel - offset),
+            "weights": self.weights.add(runs.kernel - offset),
             "sources": self.tables.add(
                 np.stack([starts[pixel], starts[pixel + 1], channel, first_output], axis=1)
             ),
-            "targets": self.tables.add(np.stack([lands, reads], axis=2)),
-            "width": kernel[0].size,
+            "targets": self.tables.add(np.stack([runs.lands, runs.patterns * LANES], axis=1)),
+            "width": runs.kernel[0].size,
         }
 
 

@@ -160,12 +160,15 @@ def _deliver_sparse(route: _Route, sent: Any, drive: Any, packed: bool) -> int:
     spans, targets, weights = route.sources, route.targets, route.weights
     synapses = 0
     for event in range(count):
+        later = neurons[min(event + 2 * _EVENTS_AHEAD, count - 1)]
+        prefetch(spans, 2 * later)
+        prefetch(route.fan_out, later)
         coming = neurons[min(event + _EVENTS_AHEAD, count - 1)]
         for synapse in range(spans[2 * coming], spans[2 * coming + 1] + LANES - 1, LANES):
             prefetch(targets, synapse)
         source = neurons[event]
         gain = (1 if plain else values[event]) * (1 << route.shift_up)
-        reached = range(spans[2 * source], spans[2 * source + 1])
+        reached = range(np.int64(spans[2 * source]), np.int64(spans[2 * source + 1]))
         if not packed:
             prefetch(weights, spans[2 * coming])
             for synapse in reached:
@@ -198,10 +201,13 @@ def _deliver_convolution(route: _Route, sent: Any, drive: Any) -> int:
         kernel = pointer(route.weights, source[2] * route.width)
         group = pointer(drive, source[3])
         gain = (1 if plain else values[event]) * (1 << route.shift_up)
-        for run in range(source[0], source[1]):
+        unscaled = gain == 1 and route.weight_offset == 0
+        for run in range(np.int64(source[0]), np.int64(source[1])):
             target = runs[2 * run]
-            weights = convert(load(kernel, runs[2 * run + 1], LANES), drive) + route.weight_offset
-            store(group, target, load(group, target, LANES) + weights * gain)
+            weights = convert(load(kernel, runs[2 * run + 1], LANES), drive)
+            if not unscaled:
+                weights = (weights + route.weight_offset) * gain
+            store(group, target, load(group, target, LANES) + weights)
         synapses += route.fan_out[neurons[event]]
     return synapses
 
