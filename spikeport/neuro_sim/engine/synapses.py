@@ -168,6 +168,7 @@ def _deliver_sparse(route: _Route, sent: Any, drive: Any, packed: bool) -> int:
             prefetch(targets, synapse)
         source = neurons[event]
         gain = (1 if plain else values[event]) * (1 << route.shift_up)
+        # A 32-bit counter would be widened again for every load.
         reached = range(np.int64(spans[2 * source]), np.int64(spans[2 * source + 1]))
         if not packed:
             prefetch(weights, spans[2 * coming])
