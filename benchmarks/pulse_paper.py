@@ -9,14 +9,21 @@ import torch
 
 import spikeport as sp
 from benchmarks.timing import duration, machine, markdown_table, race, write_section
-from spikeport.metrics import Scores
-from spikeport.pulses import PAPER_LIBRARY, PulseStream, PulseTrains, Recognizer, simulate_trains
+from spikeport.energy.activity import measure_activity
+from spikeport.pulses import (
+    PAPER_LIBRARY,
+    PulseStream,
+    PulseTrains,
+    Recognizer,
+    networks,
+    simulate_trains,
+)
 from spikeport.pulses.likelihood import most_likely
+from spikeport.pulses.training import PulseTask
 from spikeport.report import plots
-from spikeport.report.activity import measure_activity
 from spikeport.report.scores import confusion_figure
-from spikeport.train import Run, pulse_models
-from spikeport.train.pulse_training import PulseTask
+from spikeport.support.metrics import Scores
+from spikeport.train import Run
 
 TRAINS, PULSES = 3500, 40
 POINTS = [
@@ -32,9 +39,9 @@ POINTS = [
 CONFUSION_POINTS = [(0.1, 0.2), (0.3, 0.3), (0.5, 0.8), (0.8, 1.4)]
 SPURIOUS, MISSING = (0.0, 0.2, 0.5, 0.8, 1.1, 1.4, 1.8), (0.0, 0.3, 0.5, 0.6, 0.7, 0.8)
 BASELINES = {
-    "LSTM": pulse_models.LstmBaseline,
-    "CNN": pulse_models.cnn_baseline,
-    "MLP": pulse_models.mlp_baseline,
+    "LSTM": networks.LstmBaseline,
+    "CNN": networks.cnn_baseline,
+    "MLP": networks.mlp_baseline,
 }
 Results = dict[tuple[float, float], dict[str, Scores]]
 
@@ -95,7 +102,7 @@ def costs(
         for name, r in snns.items()
     }
     energy["LSTM"] = sp.energy_report(lstm, example=indices)
-    cell = torch.nn.LSTMCell(pulse_models.HIDDEN, pulse_models.HIDDEN)
+    cell = torch.nn.LSTMCell(networks.HIDDEN, networks.HIDDEN)
     cell.load_state_dict(
         {name.removesuffix("_l0"): x for name, x in lstm.lstm.state_dict().items()}
     )

@@ -5,7 +5,6 @@ import itertools
 import numpy as np
 
 from benchmarks.timing import machine, markdown_table, race, write_section
-from spikeport.metrics import Scores
 from spikeport.pulses import (
     PAPER_LIBRARY,
     Recognizer,
@@ -14,6 +13,7 @@ from spikeport.pulses import (
     simulate_interleaved,
     simulate_trains,
 )
+from spikeport.support.metrics import Scores
 
 SEED = 1
 CASES = [

@@ -7,8 +7,16 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 import spikeport as sp
-from spikeport.compile import linear
-from spikeport.graph import Dense, Input, IntegerPopulation, Program, Projection, Sparse, Weights
+from spikeport.graph import (
+    Dense,
+    Input,
+    IntegerPopulation,
+    Program,
+    Projection,
+    Sparse,
+    Weights,
+    linear,
+)
 
 VOLTAGE_DECAY = 410  # keeps 0.9
 

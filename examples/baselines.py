@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from spikeport.cnn_edge.image_models import image_model
 from spikeport.pulses import Encoder
-from spikeport.train.pulse_models import LstmBaseline
+from spikeport.pulses.networks import LstmBaseline
 
 
 def lstm() -> tuple[nn.Module, Tensor]:

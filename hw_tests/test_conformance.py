@@ -8,8 +8,8 @@ import pytest
 import spikeport as sp
 from hw_tests.random_programs import FLAVOURS, random_case
 from spikeport.graph import Dense, Input, IntegerPopulation, Program, Projection
-from spikeport.neuro_sim import brian
-from spikeport.neuro_sim.lava import runner
+from spikeport.references import brian
+from spikeport.references.lava import runner
 
 pytestmark = pytest.mark.filterwarnings("ignore::spikeport.SpikeportWarning")
 LAVA_CASES = [

@@ -12,7 +12,7 @@ import pytest
 
 import spikeport as sp
 from hw_tests.test_conformance import two_layers
-from spikeport.neuro_sim.lava.runner import run_worker
+from spikeport.references.lava.runner import run_worker
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="processes are read from /proc")
 
@@ -80,7 +80,7 @@ def test_a_dead_or_stuck_actor_is_reported(job, monkeypatch, statement, message)
 
 def test_killing_the_caller_ends_the_worker_and_frees_its_memory(job):
     sabotage(job, f"open({str(job / 'running')!r}, 'w'); time.sleep(999)")
-    script = "import sys, pathlib; from spikeport.neuro_sim.lava.runner import run_worker\n"
+    script = "import sys, pathlib; from spikeport.references.lava.runner import run_worker\n"
     with subprocess.Popen(
         [sys.executable, "-c", script + "run_worker(pathlib.Path(sys.argv[1]))", job]
     ) as caller:

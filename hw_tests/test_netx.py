@@ -9,9 +9,8 @@ import pytest
 
 import spikeport as sp
 from hw_tests.test_conformance import two_layers
-from spikeport.compile import linear
-from spikeport.compile.hdf5 import write_tree
-from spikeport.graph import Dense, Firing, Input, IntegerPopulation, Program, Projection
+from spikeport.graph import Dense, Firing, Input, IntegerPopulation, Program, Projection, linear
+from spikeport.support.hdf5 import write_tree
 
 # slayer and sequential_modules need torch and OpenCV, and loading a CUBA network uses neither.
 IN_NETX = """

@@ -7,19 +7,22 @@ __version__ = "0.1.0"
 
 # Names load on first use, so that the command line starts at once.
 _HOMES = {
-    "api": ("export", "fit", "from_torch", "load"),
-    "compile.quantizer.fidelity": ("Fidelity",),
-    "quantization": ("compare", "quantize", "sweep_bits"),
-    "errors": ("SpikeportError", "SpikeportWarning"),
-    "graph": ("Network", "Program"),
-    "neuro_sim.data": ("load_data",),
-    "neuro_sim.events": ("Events",),
+    "compile.exporters.export": ("export",),
+    "compile.importers.file": ("load",),
+    "compile.importers.module": ("from_torch",),
+    "compile.quantize.fidelity": ("Fidelity",),
+    "compile.quantize.quantize": ("compare", "quantize", "sweep_bits"),
+    "data.events": ("Events",),
+    "data.readers": ("load_data",),
+    "graph": ("Network", "Program", "Readout"),
+    "neuro_sim.result": ("Result",),
+    "neuro_sim.stream": ("Stream",),
+    "references.verify": ("Verification", "verify"),
     "report.energy": ("EnergyReport", "energy_report"),
     "report.save": ("save_reports",),
-    "neuro_sim.result": ("Result",),
-    "neuro_sim.simulate": ("simulate",),
-    "neuro_sim.stream": ("Stream",),
-    "neuro_sim.verify": ("Verification", "verify"),
+    "simulation": ("simulate",),
+    "support.errors": ("SpikeportError", "SpikeportWarning"),
+    "targets.fit": ("fit",),
 }
 __all__ = [
     "EnergyReport",
@@ -27,6 +30,7 @@ __all__ = [
     "Fidelity",
     "Network",
     "Program",
+    "Readout",
     "Result",
     "SpikeportError",
     "SpikeportWarning",
@@ -47,19 +51,22 @@ __all__ = [
 ]
 
 if TYPE_CHECKING:
-    from spikeport.api import export, fit, from_torch, load
-    from spikeport.compile.quantizer.fidelity import Fidelity
-    from spikeport.errors import SpikeportError, SpikeportWarning
-    from spikeport.graph import Network, Program
-    from spikeport.neuro_sim.data import load_data
-    from spikeport.neuro_sim.events import Events
+    from spikeport.compile.exporters.export import export
+    from spikeport.compile.importers.file import load
+    from spikeport.compile.importers.module import from_torch
+    from spikeport.compile.quantize.fidelity import Fidelity
+    from spikeport.compile.quantize.quantize import compare, quantize, sweep_bits
+    from spikeport.data.events import Events
+    from spikeport.data.readers import load_data
+    from spikeport.graph import Network, Program, Readout
     from spikeport.neuro_sim.result import Result
-    from spikeport.neuro_sim.simulate import simulate
     from spikeport.neuro_sim.stream import Stream
-    from spikeport.neuro_sim.verify import Verification, verify
-    from spikeport.quantization import compare, quantize, sweep_bits
+    from spikeport.references.verify import Verification, verify
     from spikeport.report.energy import EnergyReport, energy_report
     from spikeport.report.save import save_reports
+    from spikeport.simulation import simulate
+    from spikeport.support.errors import SpikeportError, SpikeportWarning
+    from spikeport.targets.fit import fit
 else:
 
     def __getattr__(name: str) -> Any:

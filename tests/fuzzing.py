@@ -28,11 +28,10 @@ import spikeport as sp
 from hw_tests.random_programs import random_case
 from hw_tests.test_conformance import two_layers
 from spikeport import cnn_edge, pulses
-from spikeport.compile import linear
-from spikeport.compile.hdf5 import read_tree, write_tree
-from spikeport.compile.targets import load_target
-from spikeport.graph import Dense, Input, Network, Population, Projection
-from spikeport.neuro_sim.costs import load_costs
+from spikeport.energy.costs import load_costs
+from spikeport.graph import Dense, Input, Network, Population, Projection, linear
+from spikeport.support.hdf5 import read_tree, write_tree
+from spikeport.targets.target import load_target
 
 ODD = [
     0,

@@ -120,7 +120,7 @@ def test_too_many_steps_are_refused():
 
 
 def test_a_file_on_which_the_hdf5_library_never_ends_is_refused(tmp_path, monkeypatch):
-    monkeypatch.setattr("spikeport.compile.hdf5._PATIENCE_SECONDS", 1)
+    monkeypatch.setattr("spikeport.support.hdf5._PATIENCE_SECONDS", 1)
     sp.export(two_layers()[0], path := tmp_path / "model.nir", "nir")
     contents = bytearray(path.read_bytes())
     # An entry of size zero in the heap that holds the file's text.

@@ -7,7 +7,7 @@ import pytest
 
 import spikeport as sp
 from hw_tests.test_conformance import two_layers
-from spikeport.neuro_sim import brian
+from spikeport.references.run import REFERENCES
 
 
 @pytest.fixture
@@ -59,7 +59,7 @@ def test_commands_print_text_or_json(cli, folder, command):
 
 
 def test_a_mismatch_exits_1(cli, folder, monkeypatch):
-    monkeypatch.setattr(brian, "run_brian2", lambda *arguments: None)
+    monkeypatch.setitem(REFERENCES, "brian2", lambda *arguments: None)
     done = cli("verify", "model.spk", "data.npy", "--backend", "brian2")
     assert done.code == 1 and "first at layer hidden" in done.out
 

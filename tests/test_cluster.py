@@ -18,8 +18,8 @@ from hw_tests.random_programs import random_case
 from hw_tests.test_conformance import two_layers
 from spikeport.compile.dequantize import dequantize
 from spikeport.pulses import Recognizer, evaluate
+from spikeport.pulses.training import PulseTask
 from spikeport.train import Run
-from spikeport.train.pulse_training import PulseTask
 from tests.test_engine import everything
 
 pytestmark = [
@@ -94,7 +94,7 @@ def test_commands_take_an_address(cli, client, tmp_path, monkeypatch, command):
 
 
 def test_an_address_where_nothing_answers_is_an_error(monkeypatch):
-    monkeypatch.setattr("spikeport.cluster._CONNECT_SECONDS", 0.3)
+    monkeypatch.setattr("spikeport.support.cluster._CONNECT_SECONDS", 0.3)
     with socket.socket() as closed, pytest.raises(sp.SpikeportError, match="No Dask cluster"):
         closed.bind(("127.0.0.1", 0))
         sp.simulate(*two_layers(), cluster=f"tcp://127.0.0.1:{closed.getsockname()[1]}")
@@ -104,7 +104,7 @@ UNDER_TORCHRUN = """
 import torch
 from spikeport.cli import main
 from spikeport.train import Run, loop
-from spikeport.train.pulse_training import PulseTask
+from spikeport.pulses.training import PulseTask
 torch.save(PulseTask(recipe="tiny").train(Run(5)).state_dict(), f"{loop.rank()}.pt")
 main(["pulses", "train", "--recipe", "tiny", "--steps", "150", "-o", "m.spk"])
 """

@@ -17,7 +17,7 @@ import spikeport as sp
 from benchmarks.energy import neurobench_acs, snntorch_model
 from hw_tests.random_programs import random_case
 from spikeport.graph import Dense, Input, IntegerPopulation, Program, Projection
-from spikeport.neuro_sim.simulate import run
+from spikeport.neuro_sim.run import run
 from spikeport.train import LI, LIF, EnergyMeter
 from tests.importing.helpers import Model, spikes, strong
 from tests.reference import count_operations

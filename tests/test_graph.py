@@ -11,8 +11,8 @@ from hypothesis import strategies as st
 import spikeport as sp
 from hw_tests.random_programs import random_case, random_convolution
 from hw_tests.test_conformance import two_layers
-from spikeport.compile.retime import retime
 from spikeport.graph import Dense, IntegerPopulation, Population, Projection, Sparse
+from spikeport.targets.retime import retime
 from tests.reference import matrix_of
 from tests.test_engine import everything, seeds
 
@@ -135,8 +135,8 @@ def test_a_cut_or_damaged_file_is_refused_or_unharmed(tmp_path):
 
 def test_a_file_from_a_newer_version_says_so(tmp_path):
     with zipfile.ZipFile(tmp_path / "new.spk", "w") as archive:
-        archive.writestr("manifest.json", json.dumps({"format": "spikeport", "version": 2}))
-    with pytest.raises(sp.SpikeportError, match=r"version 2.*Upgrade spikeport"):
+        archive.writestr("manifest.json", json.dumps({"format": "spikeport", "version": 3}))
+    with pytest.raises(sp.SpikeportError, match=r"version 3.*Upgrade spikeport"):
         sp.load(tmp_path / "new.spk")
 
 

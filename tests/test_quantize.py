@@ -10,12 +10,12 @@ import spikeport as sp
 from benchmarks import quantization as benchmark
 from hw_tests.random_programs import random_case
 from spikeport.compile.dequantize import dequantize
-from spikeport.compile.quantizer.grids import Grid
-from spikeport.compile.quantizer.rounding import Feedback
-from spikeport.compile.quantizer.statistics import Moments
-from spikeport.compile.targets import weight_bits
+from spikeport.compile.quantize.grids import Grid
+from spikeport.compile.quantize.rounding import Feedback
+from spikeport.compile.quantize.statistics import Moments
 from spikeport.graph import Dense, Input, Network, Population, Projection
-from spikeport.neuro_sim.simulate import run
+from spikeport.neuro_sim.run import run
+from spikeport.targets.target import weight_bits
 from spikeport.train import LI, LIF, QuantizationAware
 from tests.importing.helpers import spikes, strong
 from tests.test_engine import seeds
@@ -169,7 +169,7 @@ def test_no_input_overflows_an_uncalibrated_program():
 
 
 def test_calibration_buys_precision_but_no_overflow_in_rare_samples(monkeypatch):
-    monkeypatch.setattr("spikeport.compile.quantizer.calibration._MOST_STEPS", 60)
+    monkeypatch.setattr("spikeport.compile.quantize.calibration._MOST_STEPS", 60)
     network = one_layer(np.random.default_rng(0).uniform(0, 1, (4, 3000)), threshold=40)
     inputs = spikes(8, 30, 3000, density=0.003)
     scale = sp.quantize(network, inputs).populations[0].scale

@@ -11,7 +11,7 @@ import spikeport as sp
 from hw_tests.random_programs import random_case
 from spikeport.compile.dequantize import dequantize
 from spikeport.neuro_sim.engine import machine
-from spikeport.neuro_sim.simulate import run
+from spikeport.neuro_sim.run import run
 from tests.test_engine import seeds
 
 

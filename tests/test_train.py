@@ -8,8 +8,8 @@ from snntorch import surrogate
 from torch import nn
 
 import spikeport as sp
+from spikeport.pulses.networks import rate_loss
 from spikeport.train import LI, LIF, FastSigmoid, Rectangle, SpikeLinear
-from spikeport.train.pulse_models import rate_loss
 
 
 def test_spikes_and_gradients_equal_snntorchs():

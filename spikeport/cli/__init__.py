@@ -1,6 +1,7 @@
 """The `spikeport` command. Each module is one command, and imports what it needs when it runs."""
 
 import io
+import logging
 import signal
 import sys
 import warnings
@@ -21,7 +22,8 @@ from spikeport.cli import (
     verify,
     waveforms,
 )
-from spikeport.errors import SpikeportError
+from spikeport.support.errors import SpikeportError
+from spikeport.support.notes import LOGGER
 
 app = typer.Typer(
     add_completion=False,
@@ -56,6 +58,8 @@ def main(arguments: list[str] | None = None) -> None:
         sys.stdout.reconfigure(errors="backslashreplace")
     # Unwind on a polite kill too, so that drafts and workers are cleared away.
     earlier = signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))
+    printer = logging.StreamHandler()
+    LOGGER.addHandler(printer)
     with warnings.catch_warnings():
         warnings.showwarning = lambda message, *_, **__: print(
             f"warning: {message}", file=sys.stderr
@@ -69,4 +73,5 @@ def main(arguments: list[str] | None = None) -> None:
             print(f"error: out of memory. {error}", file=sys.stderr)
             sys.exit(2)
         finally:
+            LOGGER.removeHandler(printer)
             signal.signal(signal.SIGTERM, earlier)

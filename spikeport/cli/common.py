@@ -11,13 +11,13 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from spikeport.errors import FileError
+from spikeport.support.errors import FileError
 
 if TYPE_CHECKING:
     from rich.console import Console
 
+    from spikeport.data.readers import Data
     from spikeport.graph import Graph, Program
-    from spikeport.neuro_sim.data import Data
 
 ModelFile = Annotated[Path, typer.Argument(metavar="MODEL", help="A .spk, .nir or .net file.")]
 ProgramFile = Annotated[Path, typer.Argument(metavar="PROGRAM", help="A .spk or .net file.")]
@@ -72,8 +72,8 @@ def working(message: str) -> Iterator[Any]:
 
 
 def load_program(path: Path) -> Program:
-    from spikeport.api import load
-    from spikeport.neuro_sim.simulate import check_program
+    from spikeport.compile.importers.file import load
+    from spikeport.graph import check_program
 
     if path.suffix.lower() == ".nir":
         raise FileError(
@@ -83,7 +83,7 @@ def load_program(path: Path) -> Program:
 
 
 def read_data(path: Path, model: Graph | None, width: float | None, steps: int | None) -> Data:
-    from spikeport.neuro_sim.data import load_data
+    from spikeport.data.readers import load_data
 
     data = load_data(path, model, width, steps)
     show_notes(data.notes)

@@ -17,7 +17,7 @@ from spikeport.cli.common import (
     show_notes,
     working,
 )
-from spikeport.errors import SpikeportError
+from spikeport.support.errors import SpikeportError
 
 
 def command(

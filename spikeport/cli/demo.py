@@ -23,14 +23,14 @@ def command(
     from rich.progress import Progress
 
     import spikeport as sp
-    from spikeport.errors import require_extra
-    from spikeport.files import check_writable, replacing
     from spikeport.pulses import Recognizer, simulate_trains
     from spikeport.report.energy_tables import energy_blocks
+    from spikeport.support.errors import require_extra
+    from spikeport.support.files import check_writable, replacing
 
     require_extra("all", "torch", "brian2", "asteval", "networkx")
+    from spikeport.pulses.training import PulseTask
     from spikeport.train.loop import Run
-    from spikeport.train.pulse_training import PulseTask
 
     check_writable(output / "pulses.spk")
     paper, fresh = PulseTask(recipe="paper"), np.random.default_rng(seed)

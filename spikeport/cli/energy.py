@@ -19,7 +19,7 @@ from spikeport.cli.common import (
     show,
     show_notes,
 )
-from spikeport.errors import SpikeportError, check_choice
+from spikeport.support.errors import SpikeportError, check_choice
 
 Output = Annotated[Path | None, typer.Option(metavar="FILE")]
 
@@ -50,7 +50,7 @@ def command(
 ) -> None:
     """Run models, count their operations per layer, and price them."""
     import spikeport as sp
-    from spikeport.neuro_sim.costs import load_costs
+    from spikeport.energy.costs import load_costs
     from spikeport.report.energy_tables import energy_blocks
     from spikeport.report.save import as_data, save_reports
 
@@ -70,7 +70,7 @@ def command(
             module, example = torch_model.build_module(model, None)
             inputs = read_data(data, None, bin_width, steps).inputs
             example = inputs if example is None else example
-            from spikeport.compile.pytorch.cells import has_neurons
+            from spikeport.compile.importers.pytorch.cells import has_neurons
 
             if not has_neurons(module):
                 return sp.energy_report(module, prices, example=example, name=name)

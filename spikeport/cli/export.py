@@ -13,7 +13,7 @@ def command(
     as_json: Json = False,
 ) -> None:
     """Write a program for another tool."""
-    from spikeport.api import export
+    from spikeport.compile.exporters.export import export
 
     check_apart(output, program)
     export(load_program(program), output, to)

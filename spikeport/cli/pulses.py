@@ -9,7 +9,7 @@ import typer
 
 from spikeport.cli.common import Cluster, Json, Plot, Seed, check_apart, show, show_notes
 from spikeport.cli.training import Device, TrainingSteps, training
-from spikeport.errors import DataError, FileError
+from spikeport.support.errors import DataError, FileError
 
 app = typer.Typer(no_args_is_help=True, help="Recognize radars by their pulse trains.")
 
@@ -39,7 +39,7 @@ def simulate(
     import numpy as np
 
     from spikeport import pulses as radar
-    from spikeport.files import replacing, spreadsheet_text
+    from spikeport.support.files import replacing, spreadsheet_text
 
     check_apart(output, library)
     if output.suffix.lower() != ".csv":
@@ -84,8 +84,8 @@ def train(
 ) -> None:
     """Train and compile a recognizer. Run it again to go on after an interruption."""
     from spikeport import pulses as radar
+    from spikeport.pulses.training import PulseTask
     from spikeport.train.loop import rank
-    from spikeport.train.pulse_training import PulseTask
 
     check_apart(output, source)
     emitters: Any = radar.PAPER_LIBRARY

@@ -43,9 +43,9 @@ def command(
     """Run a program in integers, or a NIR model in float."""
     import numpy as np
 
-    from spikeport.api import load
-    from spikeport.files import replacing
-    from spikeport.neuro_sim.simulate import simulate
+    from spikeport.compile.importers.file import load
+    from spikeport.simulation import simulate
+    from spikeport.support.files import replacing
 
     if output:
         check_apart(output, model, data)

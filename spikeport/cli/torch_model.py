@@ -8,8 +8,8 @@ from contextlib import redirect_stdout
 from pathlib import Path
 from typing import Any
 
-from spikeport.errors import FileError, ModelError, require_extra
-from spikeport.files import reading
+from spikeport.support.errors import FileError, ModelError, require_extra
+from spikeport.support.files import reading
 
 _NEURON_STATE = ("v_mem", "i_syn", "mem", "syn", "spk")
 _EXAMPLE_STEPS = 25

@@ -19,7 +19,7 @@ def training(output: Path, steps: int, seed: int, device: str) -> Iterator[Any]:
     """A Run with a progress bar. Its checkpoint lies beside `output` until the block has ended."""
     from rich.progress import Progress
 
-    from spikeport.files import check_writable
+    from spikeport.support.files import check_writable
     from spikeport.train.loop import Run, rank
 
     check_writable(output)

@@ -30,7 +30,7 @@ def command(
     as_json: Json = False,
 ) -> None:
     """Compare every spike, current and voltage with Brian2 and Lava. Exit 1 on a mismatch."""
-    from spikeport.neuro_sim.verify import verify
+    from spikeport.references.verify import verify
 
     loaded = load_program(program)
     given = read_data(data, loaded, bin_width, steps)

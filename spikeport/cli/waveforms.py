@@ -7,7 +7,7 @@ import typer
 
 from spikeport.cli.common import Cluster, Json, Plot, Seed, check_apart, show, show_notes
 from spikeport.cli.training import Device, TrainingSteps, training
-from spikeport.errors import DataError, FileError, require_extra
+from spikeport.support.errors import DataError, FileError, require_extra
 
 app = typer.Typer(no_args_is_help=True, help="Recognize radar waveforms in IQ samples.")
 
@@ -37,7 +37,7 @@ def simulate(
     import numpy as np
 
     from spikeport.cnn_edge.waveforms import CLASSES, simulate_records
-    from spikeport.files import replacing
+    from spikeport.support.files import replacing
 
     if output.suffix.lower() not in (".npy", ".npz"):
         raise FileError(f"{output}: records are written as .npy or .npz.")
@@ -128,7 +128,7 @@ def evaluate(
 ) -> None:
     """Measure accuracy by SNR and class, and give parameters, MACs and energy."""
     from spikeport.cnn_edge import Classifier, evaluation, recordings, waveforms
-    from spikeport.neuro_sim.costs import TABLES
+    from spikeport.energy.costs import TABLES
     from spikeport.report.plots import save_figure
     from spikeport.report.scores import confusion_figure
     from spikeport.report.tables import Table, share
@@ -243,8 +243,8 @@ def recognize(
         ]
         pulses = (as_complex(each) for each in source)
     if plot:
+        from spikeport.cnn_edge.pulse_images import MOST_PICTURES, pulse_figure
         from spikeport.report.plots import save_figure
-        from spikeport.report.pulse_images import MOST_PICTURES, pulse_figure
 
         titles = [f"{number}: {row['label']}" for number, row in enumerate(rows[:MOST_PICTURES])]
         save_figure(pulse_figure([next(pulses) for _ in titles], titles), plot)

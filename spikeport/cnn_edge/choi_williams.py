@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import scipy.fft
 
-from spikeport.errors import DataError
+from spikeport.support.errors import DataError
 
 SIGMA = 2.0
 _VALUES_AT_ONCE = 2**17  # on a CPU, so that they stay in the cache

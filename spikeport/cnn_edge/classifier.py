@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from spikeport.cnn_edge.front import Front
-from spikeport.errors import BackendError, DataError, FileError, check_choice, require_extra
-from spikeport.files import PathLike, reading, shipped_or_file
-from spikeport.metrics import UNKNOWN
+from spikeport.support.errors import BackendError, DataError, FileError, check_choice, require_extra
+from spikeport.support.files import PathLike, reading, shipped_or_file
+from spikeport.support.metrics import UNKNOWN
 
 SHIPPED = ("default", "iifnet-slim")
 METADATA_KEY = "spikeport"

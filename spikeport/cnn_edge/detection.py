@@ -11,7 +11,7 @@ import scipy.fft
 from spikeport.cnn_edge.classifier import SHORTEST_RECORD, Classifier
 from spikeport.cnn_edge.front import mixed_down, occupied_band, stands_out
 from spikeport.cnn_edge.recordings import IqRecording
-from spikeport.metrics import UNKNOWN
+from spikeport.support.metrics import UNKNOWN
 
 LONGEST_PULSE = 2**17  # of a longer one, only this much is looked at
 _BLOCK = 64

@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from spikeport.cluster import run_jobs
 from spikeport.cnn_edge.classifier import Classifier
 from spikeport.cnn_edge.waveforms import CLASSES, PAPER_SNRS, simulate_records
-from spikeport.errors import DataError
-from spikeport.metrics import UNKNOWN, Scores
+from spikeport.support.cluster import run_jobs
+from spikeport.support.errors import DataError
+from spikeport.support.metrics import UNKNOWN, Scores
 
 
 def score(classifier: Classifier, records: Any, labels: list[str]) -> Scores:

@@ -8,8 +8,8 @@ import scipy.fft
 from spikeport.cnn_edge import waveforms
 from spikeport.cnn_edge.front import Front, peak_scaled
 from spikeport.cnn_edge.waveforms import CLASSES, PRESETS, RECORD
-from spikeport.errors import DataError, check_choice
-from spikeport.metrics import UNKNOWN
+from spikeport.support.errors import DataError, check_choice
+from spikeport.support.metrics import UNKNOWN
 
 FIELD = "field"
 FULL_IMAGE = 224

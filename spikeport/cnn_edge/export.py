@@ -23,8 +23,14 @@ from spikeport.cnn_edge.classifier import (
     finite,
 )
 from spikeport.cnn_edge.examples import Simulated
-from spikeport.errors import DataError, ModelError, SpikeportError, check_choice, require_extra
-from spikeport.files import PathLike, replacing
+from spikeport.support.errors import (
+    DataError,
+    ModelError,
+    SpikeportError,
+    check_choice,
+    require_extra,
+)
+from spikeport.support.files import PathLike, replacing
 
 if TYPE_CHECKING:
     from spikeport.cnn_edge.training import Trained

@@ -9,7 +9,7 @@ import scipy.fft
 
 from spikeport.cnn_edge.choi_williams import array_modules, choi_williams
 from spikeport.cnn_edge.waveforms import RECORD, phasor
-from spikeport.errors import ModelError
+from spikeport.support.errors import ModelError
 
 _FULL_BAND = 0.75  # of the model's band: a pulse that is wider is cut shorter
 _USUAL_BAND = 0.4

@@ -7,7 +7,7 @@ description and to the parameter and operation counts that it implies, not the a
 import torch
 from torch import Tensor, nn
 
-from spikeport.errors import check_choice
+from spikeport.support.errors import check_choice
 
 # Bottlenecks in each stage. In IIF-Net, a GFBE follows each of the first three stages.
 _STAGES = {

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from spikeport.cnn_edge.classifier import as_complex, as_records, finite
-from spikeport.errors import DataError, FileError, check_choice, require_extra
-from spikeport.files import PathLike, check_unpacked_size, reading, replacing
+from spikeport.support.errors import DataError, FileError, check_choice, require_extra
+from spikeport.support.files import PathLike, check_unpacked_size, reading, replacing
 
 RAW_TYPES = {"cf32": "<f4", "ci16": "<i2"}
 _RAW_SUFFIXES = {

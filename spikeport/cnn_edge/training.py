@@ -11,7 +11,7 @@ from spikeport.cnn_edge.examples import FULL_IMAGE, Labelled, Simulated
 from spikeport.cnn_edge.front import Front
 from spikeport.cnn_edge.image_models import IMAGE_MODELS, image_model
 from spikeport.cnn_edge.iq_model import IqNet
-from spikeport.errors import SpikeportError, check_choice
+from spikeport.support.errors import SpikeportError, check_choice
 from spikeport.train.loop import Run, fingerprint, fit, pick_device, seeded
 
 ARCHITECTURES = ("iq", *IMAGE_MODELS)

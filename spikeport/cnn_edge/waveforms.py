@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from spikeport.errors import SpikeportError, check_choice
+from spikeport.support.errors import SpikeportError, check_choice
 
 CLASSES = ("Barker", "Frank", "P1", "P2", "P3", "P4", "chaotic", "OFDM")
 RECORD = 1024

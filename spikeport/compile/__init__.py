@@ -1,1 +1,1 @@
-"""Front ends, passes, the quantizer and exporters."""
+"""Importers, the quantizer and exporters."""

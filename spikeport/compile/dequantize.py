@@ -17,6 +17,7 @@ def dequantize(program: Program) -> Network:
         program.dt,
         program.notes,
         program.metadata,
+        program.readout,
     )
 
 

@@ -4,8 +4,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from spikeport.errors import DataError
 from spikeport.graph import MAX_COUNT, Input
+from spikeport.support.errors import DataError
 
 
 def port_for(port: Input, data: np.ndarray, graded: bool | None = None) -> Input:

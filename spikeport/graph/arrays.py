@@ -1,11 +1,24 @@
 """Graphs are immutable, so that what was checked and packed once stays true."""
 
 import operator
+from dataclasses import fields
 from typing import Any
 
 import numpy as np
 
-from spikeport.errors import ModelError
+from spikeport.support.errors import ModelError
+
+
+class Frozen:
+    """A dataclass whose copies are built as it was. Numpy's own copies would be writable."""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        own: Any = self
+        return _rebuilt, (type(self), {each.name: getattr(self, each.name) for each in fields(own)})
+
+
+def _rebuilt(kind: type, members: dict[str, Any]) -> Any:
+    return kind(**members)
 
 
 def frozen(values: Any, dtype: Any = None) -> np.ndarray:

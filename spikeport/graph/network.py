@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from spikeport.errors import ModelError
 from spikeport.graph.arrays import frozen, set_fields
 from spikeport.graph.structure import Graph, Neurons, Projection
+from spikeport.support.errors import ModelError
 
 
 @dataclass(frozen=True, eq=False)

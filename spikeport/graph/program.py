@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from spikeport.errors import ModelError
-from spikeport.files import PathLike
 from spikeport.graph.arrays import frozen, set_fields
-from spikeport.graph.structure import Firing, Graph, Neurons, Projection
+from spikeport.graph.structure import Firing, Graph, Neurons, Projection, check_model
+from spikeport.support.errors import ModelError
+from spikeport.support.files import PathLike
 
 DECAY_BITS = 12
 DECAY_UNITY = 1 << DECAY_BITS
@@ -135,3 +135,10 @@ def _check_range(where: str, what: str, values: np.ndarray, least: int, most: in
                 f"{where}: {what} {value:.0f} is outside the chip's range of {least} to {most}.\n"
                 "Let `quantize` choose the integers, or scale the layer down."
             )
+
+
+def check_program(model: object, purpose: str) -> Program:
+    check_model(model)
+    if not isinstance(model, Program):
+        raise ModelError(f"{purpose} needs an integer Program. Quantize the float Network first.")
+    return model

@@ -7,14 +7,16 @@ from typing import Any
 
 import numpy as np
 
-from spikeport.errors import FileError, ModelError
-from spikeport.files import PathLike, check_unpacked_size, reading, replacing
+from spikeport.graph.port import Input
 from spikeport.graph.program import IntegerPopulation, Program
-from spikeport.graph.structure import Firing, Input, Projection
+from spikeport.graph.readout import Readout
+from spikeport.graph.structure import Firing, Projection
 from spikeport.graph.weights import Convolution, Dense, Sparse
+from spikeport.support.errors import FileError, ModelError
+from spikeport.support.files import PathLike, check_unpacked_size, reading, replacing
 
 FORMAT = "spikeport"
-VERSION = 1
+VERSION = 2
 MANIFEST = "manifest.json"
 
 # These names and the classes' field names are the format: changing one needs a new version.
@@ -24,6 +26,7 @@ _KINDS: dict[str, type] = {
     "population": IntegerPopulation,
     "firing": Firing,
     "projection": Projection,
+    "readout": Readout,
     "dense": Dense,
     "sparse": Sparse,
     "convolution": Convolution,
@@ -52,10 +55,10 @@ def read_program(path: PathLike) -> Program:
         manifest = json.loads(archive.read(MANIFEST))
         if manifest["format"] != FORMAT:
             raise FileError("this archive does not hold a spikeport program.")
-        if manifest["version"] != VERSION:
+        if manifest["version"] not in range(1, VERSION + 1):
             raise FileError(
                 f"its format is version {manifest['version']}, and this spikeport reads "
-                f"version {VERSION}. Upgrade spikeport."
+                f"up to version {VERSION}. Upgrade spikeport."
             )
         program: Program = _decode(manifest["program"] | {"kind": "program"}, archive)
         return program

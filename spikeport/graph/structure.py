@@ -8,15 +8,18 @@ import math
 import operator
 from collections import Counter
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Generic, Literal, TypeVar, get_args
 
 import numpy as np
 
-from spikeport.errors import ModelError, check_choice
-from spikeport.graph.arrays import frozen, set_fields, whole_numbers
+from spikeport.graph.arrays import Frozen, frozen, set_fields
+from spikeport.graph.node import Node
+from spikeport.graph.port import Input
+from spikeport.graph.readout import Readout
 from spikeport.graph.weights import MAX_NEURONS, Weights
+from spikeport.support.errors import ModelError, check_choice
 
 MAX_COUNT = 2**15 - 1  # a message between cores carries 16 signed bits
 MAX_SYNAPSES = 2**33
@@ -25,51 +28,6 @@ MAX_DELAY = 4096
 
 Reset = Literal["value", "subtract", "none"]
 Timing = Literal["now", "next", "both"]
-
-
-@dataclass(frozen=True, eq=False)
-class Node:
-    """Anything that a projection can leave."""
-
-    name: str
-    shape: tuple[int, ...]
-
-    def __post_init__(self) -> None:
-        if not isinstance(self.name, str) or not self.name:
-            raise ModelError(f"A layer's name must be some text, not {self.name!r}.")
-        set_fields(self, shape=whole_numbers(self.shape, f"{self.name}: its shape", 1))
-        if self.size > MAX_NEURONS:
-            raise ModelError(f"{self.name}: {self.size:,} neurons; the limit is {MAX_NEURONS:,}.")
-
-    @property
-    def size(self) -> int:
-        return math.prod(self.shape)
-
-
-@dataclass(frozen=True, eq=False)
-class Input(Node):
-    """The input port. It carries whole spike counts or, if `graded`, real values.
-
-    A Program receives a graded value x as the integer round(x * scale). With `categories`, the
-    port is one-hot blocks of those sizes, and also takes an index for each block.
-    """
-
-    graded: bool = False
-    scale: float = 1.0
-    categories: tuple[int, ...] = ()
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        set_fields(self, graded=bool(self.graded), scale=float(self.scale))
-        if not 0 < self.scale < math.inf or (self.scale != 1 and not self.graded):
-            raise ModelError(f"{self.name}: its scale must be positive, and 1 for spikes.")
-        set_fields(self, categories=whole_numbers(self.categories, f"{self.name}: categories", 1))
-        if self.categories and self.shape != (sum(self.categories),):
-            raise ModelError(f"{self.name}: its categories do not add up to its shape.")
-
-    def graded_up_to(self, peak: float) -> Input:
-        """This port for real values: `peak` takes 8 bits, which leaves 7 bits of headroom."""
-        return replace(self, graded=True, scale=2.0 ** math.floor(math.log2(255 / (peak or 1))))
 
 
 @dataclass(frozen=True)
@@ -138,7 +96,7 @@ class Neurons(Node):
 
 
 @dataclass(frozen=True, eq=False)
-class Projection:
+class Projection(Frozen):
     """What `source` sends at step t reaches `target` at t + `delay`.
 
     In a Program the weighted sum is shifted left by `exponent`; a negative one floors it.
@@ -166,10 +124,11 @@ PopulationT = TypeVar("PopulationT", bound=Neurons)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Graph(Generic[PopulationT]):
+class Graph(Frozen, Generic[PopulationT]):
     """Populations joined by projections, kept in the order in which one step evaluates them.
 
-    `notes` are the choices that were made for the user. `metadata` is any JSON data.
+    `notes` are the choices that were made for the user. `metadata` is any JSON data. `readout`
+    makes the answer from what the layer `output` sends.
     """
 
     input: Input
@@ -179,6 +138,7 @@ class Graph(Generic[PopulationT]):
     dt: float | None = None
     notes: tuple[str, ...] = ()
     metadata: Mapping[str, Any] = field(default_factory=dict)
+    readout: Readout = field(default_factory=Readout)
 
     def __post_init__(self) -> None:
         set_fields(self, projections=tuple(self.projections), notes=tuple(map(str, self.notes)))
@@ -189,6 +149,8 @@ class Graph(Generic[PopulationT]):
         if not isinstance(self.metadata, Mapping):
             raise ModelError("A model's metadata must be a mapping.")
         self._check_names()
+        set_fields(self, readout=Readout.of(self.readout))
+        self.readout.score_count(self._by_name[self.output].size)
         for projection in self.projections:
             self._check_ends(projection)
         self._check_size()
@@ -203,6 +165,10 @@ class Graph(Generic[PopulationT]):
     def nodes(self) -> dict[str, Input | PopulationT]:
         """The input, then the populations, by name."""
         return {self.input.name: self.input} | {each.name: each for each in self.populations}
+
+    @property
+    def score_count(self) -> int:
+        return self.readout.score_count(self.population(self.output).size)
 
     def node(self, name: str) -> Input | PopulationT:
         return self.input if name == self.input.name else self.population(name)
@@ -294,3 +260,11 @@ class Graph(Generic[PopulationT]):
             if reach == index:
                 ends.append(index + 1)
         return [self.populations[begin:end] for begin, end in itertools.pairwise(ends)]
+
+
+def check_model(model: object) -> None:
+    if not isinstance(model, Graph):
+        raise ModelError(
+            f"Expected a Program or a Network, not a {type(model).__name__}.\n"
+            "Get one from spikeport.load or spikeport.from_torch."
+        )

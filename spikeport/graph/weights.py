@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from spikeport.errors import ModelError
-from spikeport.graph.arrays import frozen, set_fields, whole_numbers
+from spikeport.graph.arrays import Frozen, frozen, set_fields, whole_numbers
+from spikeport.support.errors import ModelError
 
 if TYPE_CHECKING:
     from scipy.sparse import csc_array
@@ -26,7 +26,7 @@ def _matrix(contents: Any, shape: tuple[int, int] | None = None) -> csc_array:
 
 
 @dataclass(frozen=True, eq=False)
-class Dense:
+class Dense(Frozen):
     """`values[target, source]`, as in `torch.nn.Linear`."""
 
     values: np.ndarray
@@ -55,7 +55,7 @@ class Dense:
 
 
 @dataclass(frozen=True, eq=False)
-class Sparse:
+class Sparse(Frozen):
     """Source `s` reaches `targets[k]` with `values[k]` for `starts[s] <= k < starts[s + 1]`."""
 
     values: np.ndarray
@@ -116,7 +116,7 @@ class Sparse:
 
 
 @dataclass(frozen=True, eq=False)
-class Convolution:
+class Convolution(Frozen):
     """Cross-correlation as in `torch.nn.Conv2d`. A 1-D convolution has height one.
 
     `values` is (output channels, input channels / groups, height, width). `padding` is the zeros

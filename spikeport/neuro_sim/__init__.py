@@ -1,1 +1,1 @@
-"""Simulators, and what is measured with them."""
+"""The event-driven engine, its results and its streams."""

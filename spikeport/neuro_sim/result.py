@@ -5,10 +5,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from spikeport.errors import DataError
+from spikeport.data.events import Events
+from spikeport.data.samples import as_array
 from spikeport.graph import Graph, Program
-from spikeport.neuro_sim.events import Events
-from spikeport.neuro_sim.inputs import as_array
+from spikeport.graph.scoring import finished
+from spikeport.support.errors import DataError
 
 
 @dataclass(frozen=True, eq=False)
@@ -128,10 +129,16 @@ class Result:
 
     @property
     def scores(self) -> np.ndarray:
-        """The output summed over time, shaped (samples, outputs)."""
-        output = self.output
-        totals = output.totals() if isinstance(output, Events) else output.sum(axis=1)
-        return np.reshape(totals, (self.samples, -1))
+        """The model's readout, shaped (samples, scores): what the torch module returns."""
+        readout, output = self.model.readout, self.output
+        if not isinstance(output, Events):
+            return readout.scores(output)
+        if readout.each_step or readout.over_time not in ("sum", "mean"):
+            samples = (np.asarray(output[at : at + 1]) for at in range(self.samples))
+            return np.concatenate(list(map(readout.scores, samples)))
+        window = readout.window(self.steps)
+        totals = output.totals(window, readout.weights).reshape(self.samples, -1)
+        return finished(readout, totals, len(window))
 
     @property
     def predictions(self) -> np.ndarray:
@@ -147,7 +154,7 @@ class Result:
 
 
 def checked_labels(graph: Graph, labels: Any, samples: int) -> np.ndarray:
-    wanted, outputs = as_array(labels), graph.population(graph.output).size
+    wanted, outputs = as_array(labels), graph.score_count
     if wanted.shape != (samples,) or not np.isin(wanted, np.arange(outputs)).all():
         raise DataError(f"Labels must be {samples:,} output numbers from 0 to {outputs - 1}.")
     return wanted
@@ -169,3 +176,12 @@ def in_model_units(graph: Graph, output: np.ndarray) -> np.ndarray:
     if isinstance(graph, Program) and population.graded:
         return (output / population.message_scale).astype(np.float32)
     return output
+
+
+def overflow_warnings(overflows: dict[str, Overflows]) -> list[str]:
+    return [
+        f"{name}: synaptic input left 16 bits {each.wide_sums:,} times and the current wrapped "
+        f"{each.wraps:,} times. Compile again with data like this as calibration."
+        for name, each in overflows.items()
+        if each.wide_sums or each.wraps
+    ]

@@ -5,16 +5,15 @@ from typing import Any
 
 import numpy as np
 
-from spikeport.errors import DataError
-from spikeport.graph import Graph
+from spikeport.data.samples import Samples, as_array
+from spikeport.graph import Graph, check_model
 from spikeport.neuro_sim.engine import layout
 from spikeport.neuro_sim.engine.batch import recording_of
 from spikeport.neuro_sim.engine.kernel import advance
 from spikeport.neuro_sim.engine.machine import Machine, dense_frames
 from spikeport.neuro_sim.engine.stash import stashed
-from spikeport.neuro_sim.inputs import Samples, as_array
 from spikeport.neuro_sim.result import Counts, Overflows, Trace, in_model_units
-from spikeport.neuro_sim.simulate import check_model
+from spikeport.support.errors import DataError
 
 _ENDLESS = 2**62
 
@@ -78,7 +77,7 @@ class Stream:
 
     def run(self, frames: Any) -> np.ndarray:
         """Advance by frames shaped (steps, *shape). If any is refused, none is run."""
-        checked = Samples(self.model, as_array(frames)[None]).checked()[0]
+        checked = Samples(self.model, as_array(frames)[None], whole=False).checked()[0]
         trace = Trace.blank(self.model, self.model.output, (len(checked),), False)
         try:
             self._machine.record_into({self.model.output: trace})

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from decimal import Decimal
 
-from spikeport.errors import DataError, check_choice
+from spikeport.support.errors import DataError, check_choice
 
 MICROSECONDS = {"s": Decimal(10**6), "ms": Decimal(1000), "us": Decimal(1), "ns": Decimal("0.001")}
 _SPELLINGS = {"s": "", "ms": "m|milli", "us": "u|micro", "ns": "n|nano"}

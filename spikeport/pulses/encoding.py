@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from spikeport.errors import DataError
-from spikeport.neuro_sim.engine.jit import kernel
 from spikeport.pulses.library import Library
+from spikeport.support.errors import DataError
+from spikeport.support.jit import kernel
 
 _MOST_CHANNELS = 2**16
 _USUAL_TIME_CHANNELS, _MOST_TIME_CHANNELS, _MOST_WIDTH_CHANNELS = 1000, 4000, 64

@@ -7,14 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from spikeport.cluster import run_jobs
-from spikeport.errors import DataError
-from spikeport.metrics import UNKNOWN, Scores
-from spikeport.neuro_sim.simulate import run
+from spikeport.neuro_sim.run import run
 from spikeport.pulses.recognizer import Recognizer
 from spikeport.pulses.recording import Recording
 from spikeport.pulses.simulator import Receiver, simulate_interleaved, simulate_trains
 from spikeport.pulses.strangers import simulate_strangers
+from spikeport.support.cluster import run_jobs
+from spikeport.support.errors import DataError
+from spikeport.support.metrics import UNKNOWN, Scores
 
 _COUNTED_TRAINS = 500
 

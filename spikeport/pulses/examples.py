@@ -4,12 +4,12 @@ from dataclasses import replace
 
 import numpy as np
 
-from spikeport.errors import DataError
-from spikeport.metrics import UNKNOWN
 from spikeport.pulses.library import Emitter, Library, check_class_names
 from spikeport.pulses.recognizer import FEWEST_PULSES
 from spikeport.pulses.recording import Recording
 from spikeport.pulses.simulator import PulseTrains, with_spurious
+from spikeport.support.errors import DataError
+from spikeport.support.metrics import UNKNOWN
 
 _MOST_ADDED_NOISE = 0.3
 _STRETCH = 0.02

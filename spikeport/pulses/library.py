@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from spikeport.errors import DataError, SpikeportError, check_choice
-from spikeport.files import PathLike, reading
 from spikeport.graph.arrays import set_fields
-from spikeport.metrics import UNKNOWN
-from spikeport.settings import lowercase_keys, read_toml
+from spikeport.support.errors import DataError, SpikeportError, check_choice
+from spikeport.support.files import PathLike, reading
+from spikeport.support.metrics import UNKNOWN
+from spikeport.support.settings import lowercase_keys, read_toml
 
 MAX_EMITTERS = 1000
 MAX_CYCLE = 4096

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from spikeport.neuro_sim.engine.jit import kernel
 from spikeport.pulses.library import Library
 from spikeport.pulses.simulator import PulseTrains
+from spikeport.support.jit import kernel
 
 _LEAST_RATE = 1e-3
 

@@ -9,11 +9,11 @@ from typing import Any
 
 import numpy as np
 
-from spikeport.errors import DataError, FileError, require_extra
-from spikeport.files import PathLike, check_unpacked_size, decoded, reading
 from spikeport.pulses.columns import Choices, find_columns
 from spikeport.pulses.recording import Recording
 from spikeport.pulses.text_table import TextTable
+from spikeport.support.errors import DataError, FileError, require_extra
+from spikeport.support.files import PathLike, check_unpacked_size, decoded, reading
 
 _TURING_COLUMNS = ["ToA", "Frequency", "PulseWidth", "AoA", "Amplitude"]
 
@@ -84,7 +84,7 @@ def _read_parquet(path: Path, choices: Choices) -> Recording:
 
 
 def _read_hdf5(path: Path, choices: Choices) -> Recording:
-    from spikeport.compile.hdf5 import read_tree
+    from spikeport.support.hdf5 import read_tree
 
     tree = read_tree(path, with_attributes=True)
     if {"toa_course", "toa_fine", "pulse_width_secs", "samp_rate"} <= set(tree):

@@ -8,16 +8,16 @@ from typing import Any
 
 import numpy as np
 
-from spikeport.errors import DataError, ModelError, SpikeportError
-from spikeport.files import PathLike, shipped_or_file
 from spikeport.graph import Program
 from spikeport.graph.spk import read_program
-from spikeport.metrics import UNKNOWN
-from spikeport.neuro_sim.simulate import run
+from spikeport.neuro_sim.run import run
 from spikeport.neuro_sim.stream import Stream
 from spikeport.pulses.encoding import Encoder, encode_pulse
 from spikeport.pulses.library import Library
 from spikeport.pulses.recording import Recording
+from spikeport.support.errors import DataError, ModelError, SpikeportError
+from spikeport.support.files import PathLike, shipped_or_file
+from spikeport.support.metrics import UNKNOWN
 
 SHIPPED = ("default", "paper", "tiny", "interleaved")
 PRESENT_RATE = 0.25  # of steps, for an emitter in an interleaved stream

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from spikeport.errors import DataError
+from spikeport.support.errors import DataError
 
 
 @dataclass(frozen=True, eq=False)

@@ -5,8 +5,8 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from spikeport.errors import SpikeportError, check_choice
 from spikeport.pulses.library import PAPER_LIBRARY, Library
+from spikeport.support.errors import SpikeportError, check_choice
 
 MAX_PULSES = 10**8
 

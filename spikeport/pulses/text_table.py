@@ -8,9 +8,9 @@ from decimal import Decimal
 
 import numpy as np
 
-from spikeport.errors import DataError
 from spikeport.pulses.columns import Choices, Columns, find_columns, parse_heading, with_units
 from spikeport.pulses.recording import Recording
+from spikeport.support.errors import DataError
 
 _SEPARATORS = ",;\t| "
 _MOST_TITLE_LINES = 200

@@ -8,12 +8,12 @@ from torch import nn
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils.flop_counter import FlopCounterMode
 
-from spikeport.compile.pytorch.cells import has_neurons
-from spikeport.compile.pytorch.run import copy_of, tensors_in
-from spikeport.errors import ModelError
-from spikeport.neuro_sim.costs import Costs
-from spikeport.neuro_sim.inputs import as_array
+from spikeport.compile.importers.pytorch.cells import has_neurons
+from spikeport.compile.importers.pytorch.run import copy_of, tensors_in
+from spikeport.data.samples import as_array
+from spikeport.energy.costs import Costs
 from spikeport.report.energy import EnergyReport, LayerEnergy, priced
+from spikeport.support.errors import ModelError
 
 
 def dense_report(original: nn.Module, example: Any, costs: Costs, name: str | None) -> EnergyReport:

@@ -5,15 +5,15 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from spikeport.compile.fit import weight_bytes
-from spikeport.errors import ModelError
-from spikeport.files import PathLike
+from spikeport.energy.costs import Costs, load_costs
 from spikeport.graph import Graph, Projection
-from spikeport.neuro_sim.costs import Costs, load_costs
 from spikeport.neuro_sim.result import Result
+from spikeport.support.errors import ModelError
+from spikeport.support.files import PathLike
+from spikeport.targets.fit import weight_bytes
 
 if TYPE_CHECKING:
-    from spikeport.neuro_sim.verify import Verification
+    from spikeport.references.verify import Verification
 
 
 @dataclass(frozen=True)

@@ -2,10 +2,10 @@
 
 from collections.abc import Sequence
 
-from spikeport.compile.fit import Fit
-from spikeport.compile.quantizer.fidelity import Fidelity
+from spikeport.compile.quantize.fidelity import Fidelity
 from spikeport.graph import Graph, Neurons
 from spikeport.report.tables import Block, Table, share
+from spikeport.targets.fit import Fit
 
 
 def model_table(model: Graph, fit: Fit | None = None) -> Table:

@@ -6,16 +6,16 @@ from typing import TYPE_CHECKING, Any
 import jinja2
 import numpy as np
 
-from spikeport.api import fit
-from spikeport.compile.quantizer.fidelity import Fidelity
+from spikeport.compile.quantize.fidelity import Fidelity
+from spikeport.energy.activity import SATURATED_RATE, LayerActivity, measure_activity
 from spikeport.graph import Graph, Input, Program
 from spikeport.report import energy_tables as tables
-from spikeport.report.activity import SATURATED_RATE, LayerActivity, measure_activity
 from spikeport.report.energy import EnergyReport
 from spikeport.report.model_tables import fidelity_blocks, model_table, neuron_kind, shape_text
+from spikeport.targets.fit import fit
 
 if TYPE_CHECKING:
-    from spikeport.neuro_sim.verify import Verification
+    from spikeport.references.verify import Verification
 
 _ROW = 52  # pixels; the style sheet gets it from here
 _RATE_BINS = 20

@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from spikeport.errors import check_choice, require_extra
-from spikeport.files import PathLike, replacing
-from spikeport.report.activity import measure_activity
+from spikeport.energy.activity import measure_activity
 from spikeport.report.energy import EnergyReport
+from spikeport.support.errors import check_choice, require_extra
+from spikeport.support.files import PathLike, replacing
 
 PLOT_SUFFIXES = (".png", ".svg", ".pdf")
 _MOST_RASTERS = 8

@@ -7,15 +7,15 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from spikeport.errors import check_choice
-from spikeport.files import PathLike, replacing, spreadsheet_text
 from spikeport.report import plots
 from spikeport.report.energy import EnergyReport
 from spikeport.report.energy_tables import energy_blocks
 from spikeport.report.tables import Table
+from spikeport.support.errors import check_choice
+from spikeport.support.files import PathLike, replacing, spreadsheet_text
 
 if TYPE_CHECKING:
-    from spikeport.neuro_sim.verify import Verification
+    from spikeport.references.verify import Verification
 
 SUFFIXES = (".html", ".json", ".csv", ".tex", *plots.PLOT_SUFFIXES)
 _LATEX = str.maketrans(

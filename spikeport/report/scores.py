@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from spikeport.metrics import Scores
 from spikeport.report.plots import label, new_figure
 from spikeport.report.tables import Table, share
+from spikeport.support.metrics import Scores
 
 _ACROSS = 4
 _MOST_NUMBERED = 12

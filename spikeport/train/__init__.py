@@ -1,6 +1,6 @@
 """Torch layers and models that compile as they are."""
 
-from spikeport.errors import require_extra
+from spikeport.support.errors import require_extra
 
 require_extra("torch", "torch")
 
@@ -8,7 +8,6 @@ from spikeport.train.aware import QuantizationAware  # noqa: E402
 from spikeport.train.loop import Run  # noqa: E402
 from spikeport.train.neurons import LI, LIF  # noqa: E402
 from spikeport.train.penalty import EnergyMeter  # noqa: E402
-from spikeport.train.pulse_training import train_recognizer  # noqa: E402
 from spikeport.train.surrogates import FastSigmoid, Rectangle  # noqa: E402
 from spikeport.train.synapses import SpikeLinear  # noqa: E402
 
@@ -21,5 +20,4 @@ __all__ = [
     "Rectangle",
     "Run",
     "SpikeLinear",
-    "train_recognizer",
 ]

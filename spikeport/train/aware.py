@@ -7,15 +7,16 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from spikeport.api import from_torch
-from spikeport.compile.quantizer.layer import IntegerLayer, Rounded
-from spikeport.compile.quantizer.quantize import Quantizer
-from spikeport.compile.targets import Target
-from spikeport.errors import ModelError
-from spikeport.files import PathLike
+from spikeport.compile.importers.module import from_torch
+from spikeport.compile.quantize.layer import IntegerLayer, Rounded
+from spikeport.compile.quantize.quantize import prepare
+from spikeport.compile.quantize.quantizer import Quantizer
+from spikeport.data.samples import checked_frames
 from spikeport.graph import Network, Program
-from spikeport.neuro_sim.simulate import Engine, simulate
-from spikeport.quantization import prepare
+from spikeport.simulation import simulate
+from spikeport.support.errors import ModelError
+from spikeport.support.files import PathLike
+from spikeport.targets.target import Target
 from spikeport.train.replay import replay
 from spikeport.train.surrogates import FastSigmoid, Surrogate
 
@@ -39,7 +40,7 @@ class QuantizationAware(nn.Module):
         network = from_torch(model, calibration) if isinstance(model, nn.Module) else model
         self.network, chip = prepare(network, calibration, weight_bits, target)
         self.surrogate = surrogate
-        self._quantizer = Quantizer(self.network, chip, Engine, calibration)
+        self._quantizer = Quantizer(self.network, chip, calibration)
         first = self._quantizer.layers(weight_bits, keep_searches=True)
         self.layers: Any = nn.ModuleList(
             _Layer(layer, self._quantizer.searches[name]) for name, layer in first.items()
@@ -60,7 +61,7 @@ class QuantizationAware(nn.Module):
         for layer, rounded in zip(self.layers, integers, strict=True):
             weights[rounded.population.name] = layer.straight_through(rounded)
             biases[rounded.population.name] = layer.bias
-        frames = Engine.frames(program, inputs) / np.float32(program.input.scale)
+        frames = checked_frames(program, inputs) / np.float32(program.input.scale)
         port = torch.from_numpy(frames).to(device)
         return replay(self.network, result, port, weights, biases, self.surrogate)
 

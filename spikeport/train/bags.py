@@ -7,9 +7,9 @@ import torch
 from torch import Tensor
 
 from spikeport.neuro_sim.engine.events import append_set_bits
-from spikeport.neuro_sim.engine.jit import kernel
 from spikeport.neuro_sim.engine.layout import WORD
-from spikeport.neuro_sim.engine.vectors import bits, filled, load, pointer, store
+from spikeport.support.jit import kernel
+from spikeport.support.vectors import bits, filled, load, pointer, store
 
 
 @kernel

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from spikeport.neuro_sim.engine.jit import kernel
+from spikeport.support.jit import kernel
 from spikeport.train.bags import Bags, weight_gradient
 
 

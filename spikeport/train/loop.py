@@ -13,8 +13,8 @@ import numpy as np
 import torch
 from torch import Tensor, distributed, nn
 
-from spikeport.errors import BackendError, FileError, ModelError
-from spikeport.files import PathLike, reading, replacing
+from spikeport.support.errors import BackendError, FileError, ModelError
+from spikeport.support.files import PathLike, reading, replacing
 
 _SECONDS_BETWEEN_CHECKPOINTS = 20
 _WARM_UP = 0.03

@@ -5,8 +5,8 @@ from typing import Any, Literal
 import torch
 from torch import Tensor, nn
 
-from spikeport.errors import ModelError, check_choice
 from spikeport.graph import Firing
+from spikeport.support.errors import ModelError, check_choice
 from spikeport.train import fused
 from spikeport.train.surrogates import FastSigmoid, Surrogate, spike
 

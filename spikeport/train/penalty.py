@@ -10,13 +10,13 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from spikeport.api import from_torch
-from spikeport.compile.pytorch import cells
-from spikeport.compile.pytorch.run import by_sample_and_step, layer_name, tensors_in
-from spikeport.errors import ModelError
-from spikeport.files import PathLike
-from spikeport.neuro_sim.costs import Costs, load_costs
-from spikeport.neuro_sim.simulate import Engine
+from spikeport.compile.importers.module import from_torch
+from spikeport.compile.importers.pytorch import cells
+from spikeport.compile.importers.pytorch.run import by_sample_and_step, layer_name, tensors_in
+from spikeport.data.samples import checked_frames
+from spikeport.energy.costs import Costs, load_costs
+from spikeport.support.errors import ModelError
+from spikeport.support.files import PathLike
 from spikeport.train.replay import apply_weights
 
 
@@ -54,7 +54,7 @@ class EnergyMeter:
     @contextmanager
     def __call__(self, inputs: Any) -> Iterator[Usage]:
         """`inputs` is shaped (samples, steps, *shape), however the module takes it."""
-        frames = Engine.frames(self.network, inputs)
+        frames = checked_frames(self.network, inputs)
         calls: dict[nn.Module, list[Tensor]] = defaultdict(list)
 
         def keep(module: nn.Module, given: Any, result: Any) -> None:

@@ -9,8 +9,7 @@ from torch.nn import functional
 
 import spikeport as sp
 from hw_tests.random_programs import random_convolution
-from spikeport.compile import linear
-from spikeport.graph import Convolution, Dense
+from spikeport.graph import Convolution, Dense, linear
 from spikeport.train import LI, LIF
 from tests.importing.helpers import ALL, Model, assert_same, spikes, strong
 from tests.reference import matrix_of

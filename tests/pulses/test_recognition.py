@@ -10,8 +10,8 @@ import torch
 import spikeport as sp
 from spikeport.pulses import PulseStream, Recognizer, Recording, evaluate, simulate_trains
 from spikeport.pulses.recognizer import SHIPPED
-from spikeport.train import Run, train_recognizer
-from spikeport.train.pulse_training import PulseTask
+from spikeport.pulses.training import PulseTask, train_recognizer
+from spikeport.train import Run
 from tests.pulses.test_simulation import EXAMPLE
 
 

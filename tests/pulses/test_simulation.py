@@ -5,7 +5,6 @@ import pytest
 from hypothesis import given
 
 from spikeport import SpikeportError
-from spikeport.errors import DataError
 from spikeport.pulses import (
     PAPER_LIBRARY,
     Encoder,
@@ -15,6 +14,7 @@ from spikeport.pulses import (
     simulate_trains,
 )
 from spikeport.pulses.likelihood import most_likely
+from spikeport.support.errors import DataError
 from tests.test_engine import seeds
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "emitters.toml"

@@ -11,7 +11,6 @@ from spikeport.graph.program import (
     STATE_SHIFT,
     SYNAPTIC_LIMIT,
 )
-from spikeport.neuro_sim.engine.jit import by_arithmetic, inline
 from spikeport.neuro_sim.engine.layout import (
     BIAS,
     CURRENT_BIAS,
@@ -21,7 +20,8 @@ from spikeport.neuro_sim.engine.layout import (
     WIDE_SUMS,
     WRAPS,
 )
-from spikeport.neuro_sim.engine.vectors import (
+from spikeport.support.jit import by_arithmetic, inline
+from spikeport.support.vectors import (
     anywhere,
     bits,
     convert,

@@ -7,14 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from spikeport.errors import SpikeportError
+from spikeport.data.events import Events
+from spikeport.data.samples import Samples
 from spikeport.graph import Graph
 from spikeport.neuro_sim.engine import layout
 from spikeport.neuro_sim.engine.helpers import on_threads
 from spikeport.neuro_sim.engine.machine import Machine, dense_frames, event_frames
-from spikeport.neuro_sim.events import Events
-from spikeport.neuro_sim.inputs import Samples
 from spikeport.neuro_sim.result import Counts, Overflows, Recording, Trace
+from spikeport.support.errors import SpikeportError
 
 _NEURON_STEPS_WORTH_A_THREAD = 2**22
 _NEURONS_WORTH_A_MEMBER = 2048  # in the largest layer

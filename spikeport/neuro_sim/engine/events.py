@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from spikeport.neuro_sim.engine.jit import by_arithmetic, inline
 from spikeport.neuro_sim.engine.layout import HISTORY_ROWS, LANES, USED_ROWS, WORD, Events, Frames
-from spikeport.neuro_sim.engine.vectors import (
+from spikeport.support.jit import by_arithmetic, inline
+from spikeport.support.vectors import (
     afresh,
     anywhere,
     bits,
@@ -95,10 +95,13 @@ def _scan(frame: Any, size: int, ahead: int, neurons: Any, end: int) -> tuple[in
 
 
 @inline
-def read_frame(frames: np.ndarray, index: int, events: Events, row: int, most: int) -> int:
+def read_frame(
+    frames: np.ndarray, index: int, events: Events, row: int, least: int, most: int
+) -> int:
     """Make one of `frames`, shaped (rows, inputs), the input port's events.
 
-    With `most` above zero, values must be whole counts up to it. Returns whether they are.
+    With `most` above zero, values must be whole counts from `least` to it.
+    Returns whether they are.
     """
     size = frames.shape[1]
     frame = pointer(frames, index * size)
@@ -110,7 +113,7 @@ def read_frame(frames: np.ndarray, index: int, events: Events, row: int, most: i
         values = pointer(events.values, 0)
         for event in range(starts[0], starts[1]):
             value = frame[neurons[event]]
-            if most > 0 and not (0 < value <= most and value == np.floor(value)):
+            if most > 0 and not (least <= value <= most and value == np.floor(value)):
                 return False
             values[event] = value
     return True

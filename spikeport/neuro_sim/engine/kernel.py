@@ -4,7 +4,6 @@ import numpy as np
 
 from spikeport.graph import MAX_COUNT
 from spikeport.neuro_sim.engine.events import copy_events, make_room, read_frame
-from spikeport.neuro_sim.engine.jit import inline, kernel
 from spikeport.neuro_sim.engine.layout import (
     ACS,
     CLOCK,
@@ -21,7 +20,8 @@ from spikeport.neuro_sim.engine.outputs import write_outputs
 from spikeport.neuro_sim.engine.stash import unstash
 from spikeport.neuro_sim.engine.synapses import deliver
 from spikeport.neuro_sim.engine.team import arrive, wait
-from spikeport.neuro_sim.engine.vectors import pointer
+from spikeport.support.jit import inline, kernel
+from spikeport.support.vectors import pointer
 
 
 @kernel
@@ -34,12 +34,13 @@ def advance(stash: np.ndarray) -> bool:
     plan, events, frames, place = job.plan, job.events, job.frames, job.place
     total = len(frames.bytes) + len(frames.floats) + max(len(frames.bounds) - 1, 0)
     most = 0 if plan.layers[0].graded else MAX_COUNT
+    least = -MAX_COUNT if plan.layers[0].signed else 0
     cursor = 0
     for done in range(0, total, events.rows[PASS_ROWS]):
         rows = min(events.rows[PASS_ROWS], total - done)
         first_row = events.rows[USED_ROWS] = make_room(events, rows)
         for index in range(rows if len(frames.floats) else 0):
-            if not read_frame(frames.floats, done + index, events, first_row + index, most):
+            if not read_frame(frames.floats, done + index, events, first_row + index, least, most):
                 return False
         for index in range(rows if len(frames.bounds) else 0):
             cursor = copy_events(frames, done + index, cursor, events, first_row + index)

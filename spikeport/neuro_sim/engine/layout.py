@@ -54,6 +54,7 @@ LAYER = _record(
     "leaks",
     "calm",  # a power of two: state smaller than this cannot overflow anything in one step
     "graded",
+    "signed",
     "reset",
     "timing",
     "max_spikes",

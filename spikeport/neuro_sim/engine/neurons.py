@@ -12,7 +12,6 @@ from spikeport.neuro_sim.engine.arithmetic import (
     shift_down,
 )
 from spikeport.neuro_sim.engine.events import append_set_bits
-from spikeport.neuro_sim.engine.jit import inline
 from spikeport.neuro_sim.engine.layout import (
     CURRENT,
     CURRENTS,
@@ -36,7 +35,8 @@ from spikeport.neuro_sim.engine.layout import (
     Memory,
     Plan,
 )
-from spikeport.neuro_sim.engine.vectors import (
+from spikeport.support.jit import inline
+from spikeport.support.vectors import (
     bits,
     convert,
     filled,

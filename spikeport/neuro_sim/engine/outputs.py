@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from spikeport.neuro_sim.engine.jit import inline
 from spikeport.neuro_sim.engine.layout import CURRENTS, VOLTAGES, Events, Memory, Plan
-from spikeport.neuro_sim.engine.vectors import at_address, pointer, row_of
+from spikeport.support.jit import inline
+from spikeport.support.vectors import at_address, pointer, row_of
 
 _FEW = 4
 

@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 
-from spikeport.errors import ModelError
 from spikeport.graph import (
     Convolution,
     Dense,
@@ -23,6 +22,7 @@ from spikeport.graph.program import DECAY_UNITY, STATE_LIMIT, STATE_SHIFT
 from spikeport.neuro_sim.engine import layout
 from spikeport.neuro_sim.engine.layout import LANES, TILE_WIDTHS, WORD, Plan
 from spikeport.neuro_sim.engine.runs import runs_of
+from spikeport.support.errors import ModelError
 
 _CACHE_LINE = 64
 _MOST_DENSE_TARGETS = 2**23  # the kernel counts the synapses of 256 rows in 32 bits
@@ -96,7 +96,8 @@ class _Packer:
 
     def run(self) -> Packed:
         layers = np.zeros(len(self.index), layout.LAYER)
-        _fill(layers[0], size=self.graph.input.size, graded=self.graph.input.graded)
+        port = self.graph.input
+        _fill(layers[0], size=port.size, graded=port.graded, signed=port.signed)
         projections = np.zeros(len(self.graph.projections), layout.PROJECTION)
         done = state = 0
         for stage in self.graph.stages():

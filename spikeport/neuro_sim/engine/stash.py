@@ -10,8 +10,8 @@ import numpy as np
 from numba.core import types
 from numba.extending import intrinsic
 
-from spikeport.neuro_sim.engine.jit import kernel
 from spikeport.neuro_sim.engine.layout import Job
+from spikeport.support.jit import kernel
 
 _BYTES = 2048
 _job_types: dict[Any, Any] = {}  # by the type of the state, which decides all others

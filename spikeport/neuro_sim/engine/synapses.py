@@ -6,7 +6,6 @@ import numpy as np
 
 from spikeport.neuro_sim.engine.arithmetic import shift_down, shift_up
 from spikeport.neuro_sim.engine.events import read_frame
-from spikeport.neuro_sim.engine.jit import by_arithmetic, inline
 from spikeport.neuro_sim.engine.layout import (
     CONVOLUTION,
     DENSE,
@@ -19,7 +18,8 @@ from spikeport.neuro_sim.engine.layout import (
     Memory,
     Plan,
 )
-from spikeport.neuro_sim.engine.vectors import (
+from spikeport.support.jit import by_arithmetic, inline
+from spikeport.support.vectors import (
     afresh,
     as_pairs,
     convert,
@@ -249,7 +249,7 @@ def deliver(
     operations = 0
     for row in range(-1 if len(unread) else 0, rows):
         if row + 1 < len(unread):
-            read_frame(unread, row + 1, events, first_row + row + 1, 0)
+            read_frame(unread, row + 1, events, first_row + row + 1, 0, 0)
         if row < max(silent_rows, 0):
             continue
         count = starts[row + 1] - starts[row]
@@ -267,7 +267,7 @@ def deliver(
             operations += touched
         else:
             for event in range(count):
-                spikes = 1 if projection.graded else int(values[event])
+                spikes = 1 if projection.graded else abs(int(values[event]))
                 operations += route.fan_out[neurons[event]] * spikes
 
     if projection.shift_down:

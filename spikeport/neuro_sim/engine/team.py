@@ -11,9 +11,9 @@ from llvmlite import ir
 from numba.core import cgutils, types
 from numba.extending import intrinsic
 
-from spikeport.neuro_sim.engine.jit import inline
 from spikeport.neuro_sim.engine.layout import Team
-from spikeport.neuro_sim.engine.vectors import pointer, row_of
+from spikeport.support.jit import inline
+from spikeport.support.vectors import pointer, row_of
 
 _SPINS_BEFORE_YIELDING = 2000
 

@@ -1,0 +1,126 @@
+"""Write a Program as a Python package that needs only lava-nc."""
+
+import hashlib
+import json
+import re
+import shutil
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from spikeport.graph import Dense, IntegerPopulation, Program, Projection
+from spikeport.graph.program import REGISTERS, has_both_signs
+from spikeport.support.errors import FileError
+from spikeport.support.files import PathLike, draft_beside
+from spikeport.targets.retime import Schedule, retime
+
+_SOURCE = Path(__file__).parent / "lava_package"
+_COPIED = ("__init__.py", "model.py", "run.py", "README.md")
+_GRAPH = "graph.json"
+_PARAMETERS = re.compile(r"parameters-[0-9a-f]{12}\.npz")
+_GENERATOR = "spikeport"
+
+
+def export_lava(program: Program, path: PathLike) -> None:
+    """Write the package into a new folder, an empty one, or over an earlier export.
+
+    Other files in the folder are left alone.
+    """
+    folder = Path(path).resolve()
+    _check_free(folder)
+    schedule = retime(program)
+    arrays: dict[str, Any] = {}
+    graph = {
+        "generator": _GENERATOR,
+        "input": asdict(program.input),
+        "output": program.output,
+        "layers": [
+            _layer(population, schedule, f"layer{index}", arrays)
+            for index, population in enumerate(program.populations)
+        ],
+        "projections": [
+            _projection(program, projection, schedule, f"projection{index}", arrays)
+            for index, projection in enumerate(program.projections)
+        ],
+    }
+    with draft_beside(folder) as draft:
+        draft.mkdir()
+        for name in _COPIED:
+            shutil.copyfile(_SOURCE / name, draft / name)
+        # graph.json names its parameters and moves in last, so an export is always old or new.
+        np.savez_compressed(draft / "arrays.npz", **arrays)
+        with (draft / "arrays.npz").open("rb") as file:
+            name = f"parameters-{hashlib.file_digest(file, 'sha256').hexdigest()[:12]}.npz"
+        (draft / "arrays.npz").rename(draft / name)
+        (draft / _GRAPH).write_text(json.dumps(graph | {"parameters": name}, indent=2) + "\n")
+        if folder.exists():
+            earlier = (
+                _PARAMETERS.findall((folder / _GRAPH).read_text())
+                if (folder / _GRAPH).exists()
+                else []
+            )
+            for each in (name, *_COPIED, _GRAPH):
+                (draft / each).replace(folder / each)
+            for each in set(earlier[-1:]) - {name}:
+                (folder / each).unlink(missing_ok=True)
+        else:
+            draft.rename(folder)
+
+
+def _check_free(folder: Path) -> None:
+    if folder.is_file():
+        raise FileError(f"{folder} is a file. A Lava export is a folder; choose another path.")
+    taken = [name for name in (*_COPIED, _GRAPH) if (folder / name).exists()]
+    signature = f'"generator": "{_GENERATOR}"'.encode()
+    if taken and not (_GRAPH in taken and signature in (folder / _GRAPH).read_bytes()):
+        raise FileError(
+            f"{folder} has a {taken[0]} that is not from an earlier export. Choose another folder."
+        )
+
+
+def _layer(
+    population: IntegerPopulation, schedule: Schedule, key: str, arrays: dict[str, Any]
+) -> dict[str, Any]:
+    layer = {
+        "name": population.name,
+        "shape": population.shape,
+        "stock": population.stock,
+        "start": schedule.starts[population.name],
+        "firing": population.firing and asdict(population.firing),
+        "message_shift": population.message_shift,
+        "message_scale": population.message_scale,
+    }
+    for register in REGISTERS:
+        values = getattr(population, register)
+        if values.ndim:
+            arrays[f"{key}.{register}"] = values
+        layer[register] = f"{key}.{register}" if values.ndim else int(values)
+    return layer
+
+
+def _projection(
+    program: Program, projection: Projection, schedule: Schedule, key: str, arrays: dict[str, Any]
+) -> dict[str, Any]:
+    weights = projection.weights
+    # Lava drops the lowest bit of mixed-sign weights, so they go in doubled.
+    doubled = int(has_both_signs(weights.values))
+    # Lava's Conv ignores weight exponents and deadlocks in loops. Sparse is exact.
+    if isinstance(weights, Dense):
+        arrays[f"{key}.weights"] = weights.values << doubled
+    else:
+        rows = weights.to_matrix().tocsr()
+        arrays[f"{key}.weights"] = rows.data << doubled
+        arrays[f"{key}.indices"], arrays[f"{key}.indptr"] = rows.indices, rows.indptr
+    source = program.node(projection.source)
+    binary = isinstance(source, IntegerPopulation) and source.binary
+    return {
+        "source": projection.source,
+        "target": projection.target,
+        "arrays": key,
+        "sparse": not isinstance(weights, Dense),
+        "weight_exp": projection.exponent - doubled,
+        "delay": schedule.lava_delay(projection),
+        "num_message_bits": 0 if binary else 16,
+    }

@@ -1,0 +1,230 @@
+"""What each framework's neuron modules compute, read from their attributes."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from spikeport.graph import MAX_COUNT, Firing
+from spikeport.support.errors import ModelError
+
+Layout = Literal["step", "time_first", "batch_first", "batch_times_time"]
+
+
+@dataclass(frozen=True)
+class Cell:
+    """A neuron module in a Population's terms. Its current is gain * (synapses(x) + recurrent(s)).
+
+    `layout` is how one call holds time. `voltage_output` is the place of the membrane voltage among
+    the results, where the module returns it beside the spikes.
+    """
+
+    layout: Layout
+    firing: Firing | None
+    parameters: dict[str, Any]
+    gain: Any = 1.0
+    synapses: Callable[[Tensor], Tensor] | None = None
+    recurrent: Callable[[Tensor], Tensor] | None = None
+    recurrent_bias_waits: bool = False
+    voltage_output: int | None = None
+    dt: float | None = None
+    built_in_batch: tuple[int, int] | None = None  # (samples, steps); -1 for one that is free
+
+
+def _lineage(thing: Any) -> list[str]:
+    """Its classes as "package.Name", so that no framework has to be imported to know them."""
+    kind = thing if isinstance(thing, type) else type(thing)
+    return [f"{each.__module__.partition('.')[0]}.{each.__name__}" for each in kind.__mro__]
+
+
+def _is(thing: Any, *names: str) -> bool:
+    return not set(names).isdisjoint(_lineage(thing))
+
+
+def _fires_at_threshold(spike_function: Callable[[Tensor], Tensor]) -> bool:
+    below, at, above = spike_function(torch.tensor([-0.25, 0.0, 0.25])).tolist()
+    if (below, above) != (0, 1):
+        raise ModelError("its spike function gives values other than 0 and 1.")
+    return bool(at == 1)
+
+
+def _own(module: Any) -> Cell:
+    firing, parameters = module.describe()
+    return Cell("batch_first", firing, parameters, recurrent=module.recurrent)
+
+
+def _snntorch(module: Any) -> Cell:
+    for option in ("inhibition", "state_quant"):
+        if getattr(module, option):
+            raise ModelError(f"snnTorch's `{option}` has no counterpart on the chip. Turn it off.")
+    if torch.any(module.graded_spikes_factor != 1):
+        raise ModelError("graded spikes are not supported. Scale the next layer's weights instead.")
+    reset: Any = ("subtract", "value", "none")[int(module.reset_mechanism_val)]
+    # RSynaptic takes reset_delay=False but does not act on it. Leaky zeroes the voltage before
+    # the next input arrives, which is the same as at once; the others zero it after.
+    delayed = module.reset_delay or _is(module, "snntorch.RSynaptic")
+    timing: Any = "next" if delayed else "both" if reset == "subtract" else "now"
+    if reset == "none" or (reset == "value" and _is(module, "snntorch.Leaky")):
+        timing = "now"
+    return Cell(
+        "step",
+        Firing(_fires_at_threshold(module.spike_grad), reset, timing),
+        {
+            "threshold": module.threshold,
+            "voltage_keep": module.beta.clamp(0, 1),
+            "current_keep": module.alpha.clamp(0, 1) if hasattr(module, "alpha") else 0,
+            "reset_level": module.threshold if reset == "subtract" else 0,
+        },
+        recurrent=getattr(module, "recurrent", None),
+        voltage_output=-1,
+    )
+
+
+def _spikingjelly(module: Any) -> Cell:
+    subtracts = module.v_reset is None
+    rest = module.v_reset or 0.0
+    parameters = {
+        "threshold": module.v_threshold,
+        "reset_level": module.v_threshold if subtracts else rest,
+        "initial_voltage": rest,
+    }
+    gain = 1.0
+    if _is(module, "spikingjelly.CUBALIFNode"):
+        parameters |= {"current_keep": module.c_decay, "voltage_keep": module.v_decay}
+    elif not _is(module, "spikingjelly.IFNode"):
+        leak = module.w.sigmoid() if hasattr(module, "w") else 1 / module.tau
+        parameters |= {"voltage_keep": 1 - leak, "voltage_bias": rest * leak}
+        gain = leak if module.decay_input else 1.0
+    inclusive = _fires_at_threshold(module.surrogate_function)
+    firing = Firing(inclusive, "subtract" if subtracts else "value")
+    return Cell("time_first" if module.step_mode == "m" else "step", firing, parameters, gain)
+
+
+def _norse(module: Any) -> Cell:
+    settings = module.p
+    leak = module.dt * getattr(settings, "tau_mem_inv", 0.0)
+    rest = getattr(settings, "v_leak", getattr(settings, "v_reset", 0.0))
+    parameters = {"voltage_keep": 1 - leak, "voltage_bias": leak * rest, "initial_voltage": rest}
+    if hasattr(settings, "tau_syn_inv"):
+        parameters["current_keep"] = 1 - module.dt * settings.tau_syn_inv
+    firing = None
+    if hasattr(settings, "v_th"):
+        method = getattr(getattr(settings, "reset_method", None), "__name__", "reset_value")
+        if method not in ("reset_value", "reset_subtract"):
+            raise ModelError(f"its reset method {method} is not one of Norse's own.")
+        subtracts = method == "reset_subtract"
+        firing = Firing(reset="subtract" if subtracts else "value")
+        parameters["threshold"] = settings.v_th
+        parameters["reset_level"] = settings.v_th if subtracts else settings.v_reset
+
+    def through(name: str) -> Callable[[Tensor], Tensor] | None:
+        weights = getattr(module, name, None)
+        return None if weights is None else lambda values: functional.linear(values, weights)
+
+    return Cell(
+        "time_first" if _is(module, "norse.SNN", "norse.SNNRecurrent") else "step",
+        firing,
+        parameters,
+        gain=leak if hasattr(settings, "tau_mem_inv") else 1.0,
+        synapses=through("input_weights"),
+        recurrent=through("recurrent_weights"),
+        dt=float(module.dt),
+    )
+
+
+def _sinabs_firing(module: Any) -> tuple[Firing, Any]:
+    spike, reset = module.spike_fn, module.reset_fn
+    if not _is(spike, "sinabs.SingleSpike", "sinabs.MultiSpike", "sinabs.MaxSpike"):
+        raise ModelError("its spike function is not SingleSpike, MultiSpike or MaxSpike.")
+    most = getattr(spike, "max_num_spikes_per_bin", None) or MAX_COUNT
+    most = 1 if _is(spike, "sinabs.SingleSpike") else most
+    if _is(reset, "sinabs.MembraneSubtract"):
+        level = module.spike_threshold if reset.subtract_value is None else reset.subtract_value
+        return Firing(True, "subtract", "now", most), level
+    if _is(reset, "sinabs.MembraneReset") and reset.reset_value == 0:
+        return Firing(True, "value", "now", most), 0
+    raise ModelError(
+        "its reset is neither MembraneSubtract nor MembraneReset to zero.\n"
+        "Sinabs adds any other reset value at every step, with or without a spike."
+    )
+
+
+def _sinabs(module: Any) -> Cell:
+    keep, current_keep = module.alpha_mem_calculated, module.alpha_syn_calculated
+    parameters = {"voltage_keep": keep}
+    gain = 1 - keep if module.norm_input else 1.0
+    if current_keep is not None:
+        parameters["current_keep"] = current_keep
+        gain = gain * current_keep
+    if module.min_v_mem is not None:
+        parameters["floor"] = module.min_v_mem
+    firing = None
+    if module.spike_fn is not None:
+        firing, parameters["reset_level"] = _sinabs_firing(module)
+        parameters["threshold"] = module.spike_threshold
+    elif module.min_v_mem is not None:
+        raise ModelError("it sends its voltage from before the floor. Remove min_v_mem here.")
+    squeezed = _is(module, "sinabs.SqueezeMixin")
+    return Cell(
+        "batch_times_time" if squeezed else "batch_first",
+        firing,
+        parameters,
+        gain,
+        recurrent=getattr(module, "rec_connect", None),
+        recurrent_bias_waits=True,
+        built_in_batch=(module.batch_size, module.num_timesteps) if squeezed else None,
+    )
+
+
+_NORSE = "LIFCell LIF LIFRecurrentCell LIFRecurrent LIFBoxCell LICell LI LILinearCell LIBoxCell"
+_SUPPORTED: dict[str, tuple[Callable[[Any], Cell], list[str]]] = {
+    "spikeport": (_own, ["LIF", "LI"]),
+    "snntorch": (_snntorch, ["Leaky", "Synaptic", "RLeaky", "RSynaptic"]),
+    "spikingjelly": (_spikingjelly, ["IFNode", "LIFNode", "ParametricLIFNode", "CUBALIFNode"]),
+    "norse": (_norse, [*_NORSE.split(), "IAFCell", "IAF"]),
+    "sinabs": (_sinabs, ["LIF", "IAF", "ExpLeak"]),
+}
+_OTHER_NEURONS = (
+    "snntorch.SpikingNeuron",
+    "spikingjelly.BaseNode",
+    "sinabs.StatefulLayer",
+    *(f"norse.SNN{kind}" for kind in ("", "Cell", "Recurrent", "RecurrentCell")),
+)
+
+
+def _reader(module: nn.Module) -> Callable[[Any], Cell] | None:
+    for package, (read, names) in _SUPPORTED.items():
+        if _is(module, *(f"{package}.{name}" for name in names)):
+            return read
+    return None
+
+
+def is_neuron(module: nn.Module) -> bool:
+    return _reader(module) is not None or _is(module, *_OTHER_NEURONS)
+
+
+def has_neurons(module: nn.Module) -> bool:
+    return any(map(is_neuron, module.modules()))
+
+
+def describe(module: nn.Module) -> Cell:
+    if read := _reader(module):
+        return read(module)
+    package = next(name for name in _OTHER_NEURONS if _is(module, name)).partition(".")[0]
+    raise ModelError(
+        f"{type(module).__name__} is not a neuron that spikeport can compile.\n"
+        f"From {package}, these are: {', '.join(_SUPPORTED[package][1])}."
+    )
+
+
+def clear_state(module: Any) -> None:
+    """Forget what a neuron module kept from its last call."""
+    if _is(module, "snntorch.SpikingNeuron") and hasattr(module, "reset_mem"):
+        module.reset_mem()
+    elif _is(module, "spikingjelly.MemoryModule"):
+        module.reset()
+    elif _is(module, "sinabs.StatefulLayer"):
+        module.reset_states()

@@ -1,1 +1,0 @@
-"""lava-dl's network exchange format. A file means what lava-dl's own loader computes from it."""

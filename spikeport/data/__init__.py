@@ -1,0 +1,1 @@
+"""Samples, events and data-set files."""

@@ -1,0 +1,1 @@
+"""Operations counted and priced, as data."""

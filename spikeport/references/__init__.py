@@ -1,0 +1,1 @@
+"""Independent simulators, and the comparison of the engine with them."""

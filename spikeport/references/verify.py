@@ -1,0 +1,167 @@
+"""Prove that the engine, Brian2 and Lava compute the same integers."""
+
+import warnings
+from collections.abc import Callable, Iterable
+from dataclasses import asdict, dataclass
+from typing import Any, Literal
+
+import numpy as np
+
+from spikeport.data.samples import Samples
+from spikeport.graph import Program, check_program
+from spikeport.neuro_sim.result import Result, overflow_warnings
+from spikeport.neuro_sim.run import run
+from spikeport.references.run import REFERENCES, run_reference
+from spikeport.support.errors import SpikeportError, SpikeportWarning, check_choice
+
+# About ten seconds' worth of a small network on each.
+_DEFAULT_STEPS = {"brian2": 16_000, "lava": 3_000}
+_FEWEST_SAMPLES = 3
+# In the order in which one step computes them, so that the first difference is the cause.
+_QUANTITIES = {"current": "current", "voltage": "voltage", "output": "spikes"}
+
+
+@dataclass(frozen=True)
+class Mismatch:
+    """The earliest value on which a back end and the engine differ."""
+
+    layer: str
+    quantity: str
+    sample: int
+    step: int
+    neuron: int
+    engine_value: int
+    other_value: int
+
+    def __str__(self) -> str:
+        return (
+            f"layer {self.layer}, neuron {self.neuron}, step {self.step} of sample {self.sample}: "
+            f"{self.quantity} {self.other_value}, but {self.engine_value} on the engine"
+        )
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """One back end against the engine: every layer's spikes, currents and voltages."""
+
+    backend: str
+    samples: int
+    values: int
+    differing: int
+    first_mismatch: Mismatch | None
+
+    def __str__(self) -> str:
+        summary = (
+            f"{self.backend}: ran {self.samples:,} sample(s), {self.values:,} values, "
+            f"{self.differing:,} differing"
+        )
+        return f"{summary}; first at {self.first_mismatch}" if self.differing else summary
+
+
+@dataclass(frozen=True)
+class Verification:
+    """`spikes` is, for each spiking layer, how many spikes all back ends saw."""
+
+    comparisons: tuple[Comparison, ...]
+    samples_given: int
+    spikes: dict[str, int]
+    warnings: tuple[str, ...]
+
+    @property
+    def ok(self) -> bool:
+        return not any(comparison.differing for comparison in self.comparisons)
+
+    def __bool__(self) -> bool:
+        return self.ok
+
+    def __str__(self) -> str:
+        verdict = "equal" if self.ok else "NOT equal"
+        title = f"Against the engine, with {self.samples_given:,} sample(s) given: {verdict}"
+        return "\n".join([title, *(f"  {comparison}" for comparison in self.comparisons)])
+
+    def to_dict(self) -> dict[str, Any]:
+        return {"ok": self.ok} | asdict(self)
+
+
+def verify(
+    program: Program,
+    inputs: Any,
+    backends: Iterable[str] = ("brian2", "lava"),
+    *,
+    samples: int | Literal["all"] | None = None,
+    on_backend: Callable[[str], None] = lambda backend: None,
+) -> Verification:
+    """Compare each of `backends` with the engine, on the first `samples` of `inputs`.
+
+    The references are slow, so by default each takes some thousands of steps' worth of samples.
+    """
+    check_program(program, "Verification")
+    others = [backends] if isinstance(backends, str) else list(dict.fromkeys(backends))
+    for backend in others or [""]:
+        check_choice("back end to verify against", backend, REFERENCES)
+    if samples not in (None, "all") and not (isinstance(samples, int) and samples > 0):
+        raise SpikeportError(f"samples must be a positive number or 'all', not {samples!r}.")
+    given = Samples(program, inputs)
+    run(program, inputs)  # bad values are refused wherever they are
+
+    comparisons = []
+    for backend in others:
+        on_backend(backend)
+        wanted = samples or max(_FEWEST_SAMPLES, _DEFAULT_STEPS[backend] // given.steps)
+        count = given.count if wanted == "all" else min(int(wanted), given.count)
+        parts: list[Comparison] = []
+        for part in given.parts(count):
+            engine = run(program, part, record="all", record_state=True)
+            other = run_reference(backend, program, part, record="all", record_state=True)
+            parts.append(compare(engine, other, sum(each.samples for each in parts)))
+        comparisons.append(_merge(parts))
+
+    overall = run(program, given.part(0, min(each.samples for each in comparisons)))
+    spikes = {p.name: overall.counts[p.name].spikes for p in program.populations if not p.graded}
+    messages = _silence_warnings(spikes) + overflow_warnings(overall.overflows)
+    for message in messages:
+        warnings.warn(message, SpikeportWarning, stacklevel=2)
+    return Verification(tuple(comparisons), given.count, spikes, tuple(messages))
+
+
+def compare(engine: Result, other: Result, first_sample: int = 0) -> Comparison:
+    """Compare two results that recorded the same layers with their state."""
+    values = differing = 0
+    mismatches = []
+    for layer, trace in engine.traces.items():
+        for field, quantity in _QUANTITIES.items():
+            ours, theirs = (
+                getattr(each, field).reshape(engine.samples, engine.steps, -1)
+                for each in (trace, other.traces[layer])
+            )
+            differs = ours != theirs
+            values += differs.size
+            differing += int(np.count_nonzero(differs))
+            if differs.any():
+                at = sample, step, neuron = tuple(
+                    map(int, np.unravel_index(differs.argmax(), differs.shape))
+                )
+                place = layer, quantity, first_sample + sample, step, neuron
+                mismatches.append(Mismatch(*place, int(ours[at]), int(theirs[at])))
+    first = min(mismatches, key=lambda each: (each.sample, each.step), default=None)
+    return Comparison(other.backend, other.samples, values, differing, first)
+
+
+def _merge(parts: list[Comparison]) -> Comparison:
+    return Comparison(
+        backend=parts[0].backend,
+        samples=sum(part.samples for part in parts),
+        values=sum(part.values for part in parts),
+        differing=sum(part.differing for part in parts),
+        first_mismatch=next((part.first_mismatch for part in parts if part.differing), None),
+    )
+
+
+def _silence_warnings(spikes: dict[str, int]) -> list[str]:
+    silent = [name for name, count in spikes.items() if count == 0]
+    if not silent:
+        return []
+    return [
+        f"{', '.join(silent)} stayed silent, so the comparison of spikes is empty there. "
+        "Verify with input that makes every layer fire."
+    ]

@@ -1,0 +1,1 @@
+"""Errors, files, cluster jobs and the JIT compiler: what knows nothing of networks."""
