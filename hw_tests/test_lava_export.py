@@ -9,6 +9,7 @@ import pytest
 import spikeport as sp
 from hw_tests.random_programs import random_case
 from hw_tests.test_conformance import two_layers
+from spikeport.graph import Readout
 
 pytestmark = pytest.mark.filterwarnings("ignore::spikeport.SpikeportWarning")
 
@@ -47,6 +48,25 @@ def test_the_run_script_gives_our_spikes(stock_lava_python, tmp_path, flavour, s
     expected = sp.simulate(program, inputs).output
     assert expected.any()
     assert np.array_equal(np.load(tmp_path / "out.npz")["output"], expected)
+
+
+def test_the_run_script_holds_a_signed_frame_and_applies_the_readout(stock_lava_python, tmp_path):
+    program, _ = two_layers()
+    readout = Readout("mean", start=3, each_step="softmax", weights=np.arange(12), offset=1.5)
+    port = replace(program.input, signed=True, held=True, steps=12)
+    program = replace(program, input=port, readout=readout)
+    frames = np.random.default_rng(0).integers(-1, 3, (3, *port.shape))
+    sp.export(program, tmp_path / "exported")
+    np.save(tmp_path / "inputs.npy", frames)
+    run(stock_lava_python, tmp_path, "exported/run.py", "inputs.npy", "out.npz")
+    expected, written = sp.simulate(program, frames), np.load(tmp_path / "out.npz")
+    assert expected.output.any() and np.array_equal(written["output"], expected.output)
+    assert np.allclose(written["scores"], expected.scores)
+    assert np.array_equal(written["predictions"], expected.predictions)
+
+    np.save(tmp_path / "inputs.npy", np.stack([frames] * 5, axis=1))
+    with pytest.raises(subprocess.CalledProcessError):
+        run(stock_lava_python, tmp_path, "exported/run.py", "inputs.npy", "out.npz")
 
 
 @pytest.mark.parametrize("root", ["model", "sender"])

@@ -160,7 +160,7 @@ def test_an_exported_cnn_runs_in_netx(in_netx, tmp_path):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"firing": Firing(reset="subtract")}, "only neurons that reset to zero"),
+        ({"firing": Firing(reset="subtract")}, "neurons spike once, reset to zero"),
         ({"bias_mantissa": 3}, "bias exponent at 6"),
         ({"bias_mantissa": 64}, "biases act before the first input"),
     ],

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
@@ -35,11 +37,19 @@ def test_the_tightest_limit_sets_cores_and_chips(program, target, expected):
         (dense(5000, 2), "lif: a neuron with 5,000 inputs exceeds loihi1's limit of 4,096"),
         (dense(2, 2, graded=True), "input: it sends graded values"),
         (dense(2, 2, firing=Firing(reset="subtract")), "lif: loihi1's neurons spike once"),
+        (dense(2, 2, firing=None), "lif: it sends its voltage"),
+        (replace(dense(2, 2), input=Input("input", (2,), signed=True)), "spikes have a sign"),
     ],
 )
 def test_loihi1_has_rules_that_loihi2_has_not(program, message):
     assert sp.fit(program, "loihi2").ok
     assert message in sp.fit(program, "loihi1").problems[0]
+
+
+def test_netx_takes_a_readout_whose_neurons_share_their_decays():
+    fit = sp.fit(dense(2, 2, firing=None), "netx")
+    assert fit.ok and fit.layers[0].stock
+    assert not sp.fit(dense(2, 2, firing=None, voltage_decay=[1, 2]), "netx").ok
 
 
 def test_a_target_file(cli, tmp_path):

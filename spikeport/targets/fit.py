@@ -16,7 +16,14 @@ from spikeport.graph import (
     check_program,
 )
 from spikeport.support.files import PathLike
-from spikeport.targets.target import TARGETS, Target, broken_rules, load_target, weight_bits
+from spikeport.targets.target import (
+    TARGETS,
+    Target,
+    broken_rules,
+    is_stock,
+    load_target,
+    weight_bits,
+)
 
 _STATE_BYTES = 6  # current and voltage, 24 bits each
 
@@ -151,7 +158,7 @@ def _fit_layer(
         stored,
         cores,
         limit,
-        population.stock,
+        is_stock(program, population, target),
     )
 
 

@@ -5,10 +5,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from spikeport.graph import Program
+from spikeport.graph import IntegerPopulation, Program
 from spikeport.support.errors import ModelError
 from spikeport.support.files import PathLike
 from spikeport.support.settings import named_or_read
+from spikeport.targets.netx import is_voltage_probe, netx_problems
 from spikeport.targets.retime import MAX_LAVA_DELAY, retime
 
 
@@ -18,6 +19,9 @@ class Target:
 
     `weight_exponents` also allows separate excitatory and inhibitory weights. Without it, a weight
     is a whole number from -256 to 254 and a bias a multiple of 64, as in a netx file.
+
+    With `netx_file`, the program must be one that a .net file holds. Its output layer may then be
+    stock neurons that never fire, whose voltage the host reads.
     """
 
     name: str
@@ -34,6 +38,7 @@ class Target:
     weight_exponents: bool = True
     graded_spikes: bool = True
     microcode: bool = True
+    netx_file: bool = False
 
 
 _PUBLISHED = "published limits, quoted second-hand"
@@ -59,6 +64,7 @@ TARGETS = {
             weight_exponents=False,
             graded_spikes=False,
             microcode=False,
+            netx_file=True,
         ),
     )
 }
@@ -85,24 +91,60 @@ def _weights_fit(program: Program, target: Target) -> Iterator[str]:
 
 
 def _messages_are_spikes(program: Program, target: Target) -> Iterator[str]:
+    if target.graded_spikes:
+        return
     for name in dict.fromkeys(each.source for each in program.projections):
-        if program.node(name).graded and not target.graded_spikes:
+        if program.node(name).graded:
             yield (
                 f"{name}: it sends graded values, and {target.name} carries only spikes.\n"
                 "Encode the values as spikes, or compile for loihi2."
             )
+    if program.input.signed:
+        yield (
+            f"{program.input.name}: its spikes have a sign, and {target.name}'s have none.\n"
+            "Train with a channel for each sign, or compile for loihi2."
+        )
+
+
+def check_spike_counts(name: str, most: float, target: Target) -> None:
+    """Refuse data with several spikes a step in one channel, where a message cannot say so."""
+    if most > 1 and not target.graded_spikes:
+        raise ModelError(
+            f"{name}: the data has up to {most:g} spikes a step in one channel, and {target.name} "
+            "would carry them as one.\nClip the input to 0 and 1, or compile for loihi2."
+        )
+
+
+def is_stock(program: Program, population: IntegerPopulation, target: Target) -> bool:
+    """Whether the target runs this layer with no microcode."""
+    return population.stock or (target.netx_file and is_voltage_probe(program, population))
 
 
 def _neurons_are_stock(program: Program, target: Target) -> Iterator[str]:
     for each in program.populations:
-        if each.firing and not each.stock and not target.microcode:
+        if target.microcode or is_stock(program, each, target):
+            continue
+        if each.firing:
             yield (
                 f"{each.name}: {target.name}'s neurons spike once, reset to zero and share their "
                 "parameters, and these do not.\nTrain with such neurons, or compile for loihi2."
             )
+        else:
+            unless = (
+                ", but for an output whose neurons share their decays" if target.netx_file else ""
+            )
+            yield (
+                f"{each.name}: it sends its voltage, and {target.name}'s neurons send only "
+                f"spikes{unless}.\nTrain with a spiking layer here, or compile for loihi2."
+            )
 
 
-_RULES = (_delays_fit, _weights_fit, _messages_are_spikes, _neurons_are_stock)
+def _netx_holds_it(program: Program, target: Target) -> Iterator[str]:
+    if target.netx_file:
+        yield from netx_problems(program)
+
+
+_RULES = (_delays_fit, _weights_fit, _messages_are_spikes, _neurons_are_stock, _netx_holds_it)
 
 
 def broken_rules(program: Program, target: Target) -> list[str]:

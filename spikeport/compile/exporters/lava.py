@@ -10,14 +10,17 @@ from typing import Any
 
 import numpy as np
 
-from spikeport.graph import Dense, IntegerPopulation, Program, Projection
+from spikeport.graph import Dense, IntegerPopulation, Program, Projection, scoring
 from spikeport.graph.program import REGISTERS, has_both_signs
 from spikeport.support.errors import FileError
 from spikeport.support.files import PathLike, draft_beside
 from spikeport.targets.retime import Schedule, retime
 
 _SOURCE = Path(__file__).parent / "lava_package"
-_COPIED = ("__init__.py", "model.py", "run.py", "README.md")
+_COPIED = {
+    **{name: _SOURCE / name for name in ("__init__.py", "model.py", "run.py", "README.md")},
+    "scoring.py": Path(scoring.__file__),
+}
 _GRAPH = "graph.json"
 _PARAMETERS = re.compile(r"parameters-[0-9a-f]{12}\.npz")
 _GENERATOR = "spikeport"
@@ -36,6 +39,8 @@ def export_lava(program: Program, path: PathLike) -> None:
         "generator": _GENERATOR,
         "input": asdict(program.input),
         "output": program.output,
+        "readout": asdict(program.readout),
+        "dt": program.dt,
         "layers": [
             _layer(population, schedule, f"layer{index}", arrays)
             for index, population in enumerate(program.populations)
@@ -47,14 +52,15 @@ def export_lava(program: Program, path: PathLike) -> None:
     }
     with draft_beside(folder) as draft:
         draft.mkdir()
-        for name in _COPIED:
-            shutil.copyfile(_SOURCE / name, draft / name)
+        for name, source in _COPIED.items():
+            shutil.copyfile(source, draft / name)
         # graph.json names its parameters and moves in last, so an export is always old or new.
         np.savez_compressed(draft / "arrays.npz", **arrays)
         with (draft / "arrays.npz").open("rb") as file:
             name = f"parameters-{hashlib.file_digest(file, 'sha256').hexdigest()[:12]}.npz"
         (draft / "arrays.npz").rename(draft / name)
-        (draft / _GRAPH).write_text(json.dumps(graph | {"parameters": name}, indent=2) + "\n")
+        text = json.dumps(graph | {"parameters": name}, indent=2, default=np.ndarray.tolist)
+        (draft / _GRAPH).write_text(text + "\n")
         if folder.exists():
             earlier = (
                 _PARAMETERS.findall((folder / _GRAPH).read_text())

@@ -21,8 +21,9 @@ from spikeport.compile.quantize.search import LayerSearch
 from spikeport.graph import Network, Program
 from spikeport.neuro_sim.run import run
 from spikeport.support.errors import ModelError
+from spikeport.targets.netx import with_loadable_weights
 from spikeport.targets.retime import retime
-from spikeport.targets.target import Target, broken_rules
+from spikeport.targets.target import Target, broken_rules, check_spike_counts
 
 _MOST_RESCALES = 12
 _NETX_START = "As in netx, biases act during the steps that the first input takes to arrive."
@@ -84,6 +85,8 @@ class Quantizer:
 
     def program(self, layers: Iterable[IntegerLayer]) -> Program:
         program = join_layers(self.network, layers)
+        if self.target.netx_file:
+            program = with_loadable_weights(program)
         if problems := broken_rules(program, self.target):
             raise ModelError(problems[0])
         if self.target.weight_exponents or not any(p.bias.any() for p in program.populations):
@@ -104,6 +107,8 @@ class Quantizer:
             for name, sent in calibration.in_float.items():
                 if not network.node(name).graded:
                     self.senders[name] = Sender(1.0, max(float(np.max(sent)), 1), False)
+            if not port.graded:
+                check_spike_counts(port.name, self.senders[port.name].peak, self.target)
         promised = {name: self._promise_scale(name) for name in _voltages_in_loops(network)}
         layers = {}
         for population in map(shift_voltage, network.populations):

@@ -4,6 +4,7 @@ import argparse
 import math
 from collections.abc import Callable
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -28,31 +29,59 @@ def run_samples(
         feeder.run(RunSteps(period))
 
 
-def as_integers(inputs: np.ndarray, port: dict[str, Any]) -> np.ndarray:
-    shape = tuple(port["shape"])
+def presented(inputs: np.ndarray, port: dict[str, Any]) -> np.ndarray:
+    """Samples as the model receives them, shaped (samples, steps, *input shape)."""
+    shape, steps = tuple(port["shape"]), port["steps"]
+    if port["held"] and inputs.shape[1:] == shape:
+        inputs = inputs[:, None]
     if inputs.ndim < 3 or inputs.shape[2:] not in (shape, (math.prod(shape),)) or not inputs.size:
         raise SystemExit(f"Inputs must be shaped (samples, steps, *{shape}), not {inputs.shape}.")
+    given = inputs.shape[1]
+    if port["held"] and given == 1:
+        inputs = inputs.repeat(steps, axis=1)
+    elif port["held"] and given != steps:
+        raise SystemExit(f"This model holds one frame for {steps} steps. Give one, not {given}.")
+    elif steps and given != steps:
+        raise SystemExit(f"This model is defined for {steps} steps, and the inputs have {given}.")
+    return inputs.reshape(*inputs.shape[:2], *shape)
+
+
+def as_integers(inputs: np.ndarray, port: dict[str, Any]) -> np.ndarray:
     integers = np.rint(inputs.astype(np.float64) * port["scale"])
     if not np.all(np.abs(integers) < 2**15):
         raise SystemExit("Inputs hold NaN, or a value too large for a 16-bit message.")
-    if not port["graded"] and (np.any(integers != inputs) or integers.min() < 0):
+    if not port["graded"] and np.any(integers != inputs):
+        raise SystemExit("This model takes spikes: whole counts.")
+    if not (port["graded"] or port["signed"]) and integers.min() < 0:
         raise SystemExit("This model takes spikes: whole counts, none negative.")
     return integers.reshape(*inputs.shape[:2], -1)
 
 
+def check_length(readout: SimpleNamespace, steps: int) -> None:
+    if readout.weights is not None and len(readout.weights) != steps:
+        raise SystemExit(f"The readout weighs {len(readout.weights)} steps, and there are {steps}.")
+    if not range(steps)[readout.start : readout.stop]:
+        raise SystemExit(f"The readout finds no step to read in a run of {steps}.")
+
+
 def main() -> None:
     from model import Model
+    from scoring import scores_of
 
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("inputs", type=Path, help=".npy, or .npz with `inputs`")
-    parser.add_argument("outputs", type=Path, help=".npz to write, with `output`")
+    parser.add_argument(
+        "outputs", type=Path, help=".npz to write, with `output`, `scores` and `predictions`"
+    )
     arguments = parser.parse_args()
     loaded = np.load(arguments.inputs)
     model = Model()
     given = loaded if isinstance(loaded, np.ndarray) else loaded["inputs"]
-    inputs = as_integers(given, model.graph["input"])
-
+    port, readout = model.graph["input"], SimpleNamespace(**model.graph["readout"])
+    inputs = as_integers(presented(given, port), port)
     samples, steps, _ = inputs.shape
+    check_length(readout, steps)
+
     period = steps + model.latency
     collector = sink.RingBuffer(shape=model.s_out.shape, buffer=samples * period)
     model.s_out.connect(collector.a_in)
@@ -65,7 +94,10 @@ def main() -> None:
     last = model.specs[model.graph["output"]]
     output = collected.T.reshape(samples, period, *last["shape"])[:, model.latency :]
     output = output.astype(np.int16) if last["firing"] else output / last["message_scale"]
-    np.savez_compressed(arguments.outputs, output=output)
+    scores = scores_of(readout, output.reshape(samples, steps, -1))
+    np.savez_compressed(
+        arguments.outputs, output=output, scores=scores, predictions=scores.argmax(axis=1)
+    )
 
 
 if __name__ == "__main__":
