@@ -1,4 +1,4 @@
-"""Mutate good files, and demand of each reader a result or a clear error.
+"""Mutate good files, and demand of each reader a result or a clear error. All else is a crash.
 
 A long run, with each case under a cap on memory and time: python -m tests.fuzzing [CASES A READER]
 """
@@ -20,14 +20,20 @@ from pathlib import Path
 
 import h5py
 import numpy as np
+import onnx
 import pyarrow as pa
 import pyarrow.csv
 import pyarrow.parquet
+import safetensors.torch
+import torch
 
 import spikeport as sp
 from hw_tests.random_programs import random_case
 from hw_tests.test_conformance import two_layers
 from spikeport import cnn_edge, pulses
+from spikeport.cli.torch_model import build_module
+from spikeport.cnn_edge.classifier import read_model
+from spikeport.cnn_edge.recordings import read_labelled
 from spikeport.energy.costs import load_costs
 from spikeport.graph import Dense, Input, Network, Population, Projection, linear
 from spikeport.support.hdf5 import read_tree, write_tree
@@ -116,6 +122,18 @@ def use_library(path):
 
 def use_iq(path):
     cnn_edge.recognize(cnn_edge.Classifier(threads=1), cnn_edge.read_iq(path))
+
+
+def use_weights(path):
+    build_module(path.with_name("model.py:build"), path)
+
+
+def use_classifier(path):
+    cnn_edge.Classifier(path, threads=1).classify(cnn_edge.simulate_records(1, seed=0)[0][:2])
+
+
+def use_records(path):
+    cnn_edge.Classifier(threads=1).classify(read_labelled(path)[0])
 
 
 def good_files(folder):
@@ -215,6 +233,12 @@ def good_files(folder):
         "annotations": [{"core:sample_start": 8, "core:sample_count": 900}],
     }
     (folder / "iq.sigmf-meta").write_text(json.dumps({"global": header} | spans))
+    np.savez(folder / "records.npz", records=rng.random((2, 2, 128)), labels=["P1", "P2"])
+    (folder / "model.py").write_text("import torch\nbuild = lambda: torch.nn.Linear(2, 3)\n")
+    state = {"weight": torch.ones(3, 2), "bias": torch.ones(3)}
+    torch.save({"model": state, "epoch": 3}, folder / "weights.pt")
+    safetensors.torch.save_file(state, folder / "weights.safetensors")
+    (folder / "model.onnx").write_bytes(read_model("default"))
     uses = {
         "model.spk model.nir model.net": use_model,
         "recognizer.spk": use_recognizer,
@@ -226,6 +250,9 @@ def good_files(folder):
         ),
         "target.toml": lambda path: str(sp.fit(small, load_target(path))),
         "iq.sigmf-meta": use_iq,
+        "records.npz": use_records,
+        "weights.pt weights.safetensors": use_weights,
+        "model.onnx": use_classifier,
     }
     return {
         name: ((folder / name).read_bytes(), use)
@@ -241,6 +268,8 @@ def _pick(rng, options):
 def _changed_value(rng, value):
     if not isinstance(value, np.ndarray) or not value.size or rng.random() < 0.3:
         return copy.copy(_pick(rng, ODD))
+    if value.dtype.kind == "U":
+        value = np.arange(value.size)
     odd = _pick(rng, ODD[:15])
     return _pick(
         rng,
@@ -300,7 +329,7 @@ def _change_archive(rng, contents):
 def write_mutant(rng, path, contents):
     """Two times in three the container stays whole, so that the mutation reaches our own checks."""
     path.write_bytes(contents)
-    if rng.random() < 1 / 3 or path.suffix in (".bin", ".npy", ".parquet"):
+    if rng.random() < 1 / 3 or path.suffix in (".bin", ".npy", ".parquet", ".safetensors"):
         changed = np.frombuffer(contents, np.uint8).copy()
         places = np.flatnonzero(changed) if rng.random() < 0.5 else np.arange(changed.size)
         count = rng.integers(1, 6)
@@ -310,6 +339,13 @@ def write_mutant(rng, path, contents):
         )
     elif path.suffix in (".spk", ".npz"):
         path.write_bytes(_change_archive(rng, contents))
+    elif path.suffix == ".pt":
+        torch.save(_change_tree(rng, {"all": torch.load(path)}).get("all"), path)
+    elif path.suffix == ".onnx":
+        model = onnx.load_from_string(contents)
+        ours = model.metadata_props[0]
+        ours.value = json.dumps(_change_tree(rng, json.loads(ours.value)))
+        path.write_bytes(model.SerializeToString())
     elif h5py.is_hdf5(path):
         try:
             write_tree(path, _change_tree(rng, read_tree(path)))

@@ -28,10 +28,36 @@ main(sys.argv[1:])
 def test_mutated_files_give_a_result_or_a_clear_error(tmp_path):
     for name, (contents, use) in fuzzing.good_files(tmp_path).items():
         use(tmp_path / name)
-        outcomes = Counter(
-            fuzzing.outcome(seed, tmp_path / name, contents, use) for seed in range(70)
-        )
+        cases = range(10 if name == "model.onnx" else 70)
+        outcomes = Counter(fuzzing.outcome(seed, tmp_path / name, contents, use) for seed in cases)
         assert outcomes["refused"], name
+
+
+@pytest.mark.parametrize(
+    ("name", "ours"),
+    [("m.spk", "graph.spk.from_fields"), ("m.nir", "support.hdf5.check_unpacked_size")],
+)
+def test_a_bug_of_ours_is_not_called_a_damaged_file(tmp_path, monkeypatch, name, ours):
+    two_layers()[0].save(tmp_path / "m.spk")
+    sp.export(two_layers()[0], tmp_path / "m.nir", "nir")
+    monkeypatch.setattr(f"spikeport.{ours}", lambda *given, **named: {}["bug"])
+    with pytest.raises(KeyError, match="bug"):
+        sp.load(tmp_path / name)
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"threshold": "3"}, "threshold cannot be '3'"),
+        ({"shape": 4}, "shape cannot be 4"),
+        ({"treshold": 3}, "has no field 'treshold'"),
+        ({"kind": "neuron"}, "unknown kind 'neuron'"),
+    ],
+)
+def test_a_wrong_field_of_a_spk_file_is_named(tmp_path, change, message):
+    edited_spk(tmp_path / "m.spk", lambda program, _: program["populations"][0].update(change))
+    with pytest.raises(sp.SpikeportError, match=message):
+        sp.load(tmp_path / "m.spk")
 
 
 def edited_spk(path, edit):

@@ -112,4 +112,4 @@ def test_two_runs_fill_one_cache_at_once(folder):
 
     cold, cached = both(), contents(folder / "cache")
     assert both() == cold and not any(code for _, code in cold)
-    assert contents(folder / "cache") == cached and len(list(folder.rglob("*advance*.nbc"))) == 2
+    assert contents(folder / "cache") == cached and len(list(folder.rglob("advance*.kernel"))) == 2

@@ -8,8 +8,8 @@ from contextlib import redirect_stdout
 from pathlib import Path
 from typing import Any
 
-from spikeport.support.errors import FileError, ModelError, require_extra
-from spikeport.support.files import reading
+from spikeport.support.errors import DamageError, FileError, ModelError, require_extra
+from spikeport.support.files import parsing, reading
 
 _NEURON_STATE = ("v_mem", "i_syn", "mem", "syn", "spk")
 _EXAMPLE_STEPS = 25
@@ -71,19 +71,25 @@ def _load_weights(module: Any, path: Path) -> None:
             require_extra("torch", "safetensors")
             from safetensors.torch import load_file
 
-            state = load_file(source)
+            with parsing():
+                state = load_file(source)
         else:
-            try:
-                state = torch.load(source, map_location="cpu", weights_only=True)
-            except pickle.UnpicklingError:
-                raise FileError(
-                    "it holds more than tensors, and loading that could run code.\n"
-                    "Save the weights alone: torch.save(model.state_dict(), path)."
-                ) from None
+            with parsing():
+                try:
+                    state = torch.load(source, map_location="cpu", weights_only=True)
+                except pickle.UnpicklingError:
+                    raise FileError(
+                        "it holds more than tensors, and loading that could run code.\n"
+                        "Save the weights alone: torch.save(model.state_dict(), path)."
+                    ) from None
+        if not isinstance(state, Mapping):
+            raise DamageError(f"it holds a {type(state).__name__}")
         # A checkpoint keeps the weights beside the optimizer's state.
         own = module.state_dict()
         inner = (each for each in state.values() if isinstance(each, Mapping) and own.keys() & each)
         chosen: Any = next(inner, state)
+        if not all(isinstance(name, str) for name in chosen):
+            raise DamageError("its keys are not names")
         # Neurons may save their state, whose shape is that of the last batch.
         transient = {k: v for k, v in own.items() if k.rpartition(".")[2] in _NEURON_STATE}
         try:

@@ -1,6 +1,5 @@
 """Run an exported waveform classifier in onnxruntime. It needs no torch."""
 
-import json
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -8,9 +7,18 @@ from typing import Any
 import numpy as np
 
 from spikeport.cnn_edge.front import Front
-from spikeport.support.errors import BackendError, DataError, FileError, check_choice, require_extra
-from spikeport.support.files import PathLike, reading, shipped_or_file
+from spikeport.support.errors import (
+    BackendError,
+    DamageError,
+    DataError,
+    FileError,
+    SpikeportError,
+    check_choice,
+    require_extra,
+)
+from spikeport.support.files import PathLike, parse_json, parsing, reading, shipped_or_file
 from spikeport.support.metrics import UNKNOWN
+from spikeport.support.schema import entry, from_fields
 
 SHIPPED = ("default", "iifnet-slim")
 METADATA_KEY = "spikeport"
@@ -42,7 +50,9 @@ def read_model(model: PathLike) -> bytes:
     path = shipped_or_file(model, SHIPPED, Path(__file__).parent / "models", ".onnx")
     with reading(path, "an ONNX model") as source:
         contents = source.read_bytes()
-        _refuse_outside_data(onnx.load_from_string(contents))
+        with parsing():
+            parsed = onnx.load_from_string(contents)
+        _refuse_outside_data(parsed)
         return contents
 
 
@@ -84,19 +94,19 @@ class Classifier:
         wanted = available[available.index(PROVIDERS[provider]) if provider != "auto" else 0 :]
         self._name = "The model" if isinstance(model, bytes) else str(model)
         try:
-            self._session = onnxruntime.InferenceSession(
-                self.contents, options, wanted, enable_fallback=False
-            )
-            self.description = json.loads(
-                self._session.get_modelmeta().custom_metadata_map[METADATA_KEY]
-            )
-            if (version := self.description["version"]) != FORMAT_VERSION:
+            with parsing():
+                self._session = onnxruntime.InferenceSession(
+                    self.contents, options, wanted, enable_fallback=False
+                )
+                metadata = self._session.get_modelmeta().custom_metadata_map
+                batch = self._session.get_inputs()[0].shape[0]
+            self.description = parse_json(entry(metadata, METADATA_KEY, str))
+            if (version := entry(self.description, "version", int)) != FORMAT_VERSION:
                 raise FileError(f"its format is version {version}. Upgrade spikeport")
-            self.front = Front(**self.description["front"])
-            self.classes = [str(each) for each in self.description["classes"]]
-            batch = self._session.get_inputs()[0].shape[0]
+            self.front = from_fields(Front, entry(self.description, "front", dict))
+            self.classes = [str(each) for each in entry(self.description, "classes", list)]
             self._batch = min(batch, MOST_FIXED_BATCH) if isinstance(batch, int) else None
-        except Exception as error:
+        except SpikeportError as error:
             raise FileError(
                 f"{self._name} is not a waveform model that this spikeport reads ({error})."
             ) from error
@@ -110,14 +120,19 @@ class Classifier:
         padded = np.resize(inputs, (-(-len(inputs) // size) * size, *inputs.shape[1:])).astype(
             np.float32
         )
+        return np.concatenate(
+            [self._run(padded[at : at + size]) for at in range(0, len(inputs), size)]
+        )[: len(inputs)]
+
+    def _run(self, batch: np.ndarray) -> np.ndarray:
         try:
-            parts = [
-                self._session.run([OUTPUT], {INPUT: padded[at : at + size]})[0]
-                for at in range(0, len(inputs), size)
-            ]
-            return np.concatenate(parts).reshape(len(padded), len(self.classes))[: len(inputs)]
-        except Exception as error:
+            with parsing():
+                logits = np.asarray(self._session.run([OUTPUT], {INPUT: batch})[0])
+        except DamageError as error:
             raise FileError(f"{self._name} does not run: {error}") from error
+        if not 0 < logits.size == len(batch) * len(self.classes):
+            raise FileError(f"{self._name} does not run: it does not score each of its classes.")
+        return logits.reshape(len(batch), -1)
 
     def classify(self, records: Any) -> list[Answer]:
         """Complex records shaped (records, samples), each holding one pulse from edge to edge."""

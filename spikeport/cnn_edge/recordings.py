@@ -9,8 +9,16 @@ from typing import Any
 import numpy as np
 
 from spikeport.cnn_edge.classifier import as_complex, as_records, finite
-from spikeport.support.errors import DataError, FileError, check_choice, require_extra
-from spikeport.support.files import PathLike, check_unpacked_size, reading, replacing
+from spikeport.cnn_edge.sigmf import (
+    ARCHIVE_SUFFIX,
+    DATA_SUFFIX,
+    META_SUFFIX,
+    SigmfFile,
+    annotated_spans,
+)
+from spikeport.support.arrays import Archive, map_npy
+from spikeport.support.errors import DataError, FileError, check_choice
+from spikeport.support.files import PathLike, decoded, reading, replacing
 
 RAW_TYPES = {"cf32": "<f4", "ci16": "<i2"}
 _RAW_SUFFIXES = {
@@ -21,8 +29,6 @@ _RAW_SUFFIXES = {
     ".cs16": "ci16",
     ".sc16": "ci16",
 }
-_SIGMF_SUFFIXES = (".sigmf-meta", ".sigmf-data", ".sigmf")
-_DATA_SUFFIX = ".sigmf-data"
 
 
 @dataclass(frozen=True)
@@ -60,21 +66,7 @@ class IqRecording:
 
     @property
     def annotated(self) -> list[tuple[int, int]]:
-        """The start and end of each annotation that has a length."""
-        offset = self.metadata.get("global", {}).get("core:offset", 0)
-        spans = []
-        for each in self.metadata.get("annotations", []):
-            start, count = each["core:sample_start"] - offset, each.get("core:sample_count")
-            if count is not None:
-                if not (
-                    type(start) is type(count) is int and 0 <= start <= start + count <= self.length
-                ):
-                    raise DataError(
-                        f"an annotation of {count} samples at {start} lies outside the "
-                        f"{self.length:,} recorded."
-                    )
-                spans.append((start, start + count))
-        return spans
+        return annotated_spans(self.metadata, self.length)
 
 
 def read_iq(path: PathLike, raw: str | None = None) -> IqRecording | np.ndarray:
@@ -84,12 +76,14 @@ def read_iq(path: PathLike, raw: str | None = None) -> IqRecording | np.ndarray:
     """
     suffix = Path(path).suffix.lower()
     with reading(path, "an IQ file") as source:
-        if suffix in _SIGMF_SUFFIXES:
+        if suffix in (META_SUFFIX, DATA_SUFFIX, ARCHIVE_SUFFIX):
             return _read_sigmf(source)
+        if Path(source.stem).suffix.lower() == ARCHIVE_SUFFIX:
+            raise FileError("compressed SigMF archives are not read. Unpack it first.")
         if suffix == ".npz":
             return read_labelled(source, False)[0]
         if suffix == ".npy":
-            array = np.lib.format.open_memmap(source, "r")
+            array = map_npy(source)
             if array.ndim == 1 and array.dtype.kind == "c":
                 return _read_raw(source, array.dtype, array.offset, {})
             return as_records(array)
@@ -106,17 +100,21 @@ def read_iq(path: PathLike, raw: str | None = None) -> IqRecording | np.ndarray:
 
 def read_labelled(path: PathLike, needs_labels: bool = True) -> tuple[np.ndarray, list[str]]:
     """A .npz with `records` and `labels`."""
-    with reading(path, "a .npz file") as source, np.load(source) as arrays:
-        check_unpacked_size(sum(each.file_size for each in arrays.zip.infolist()))
-        if "records" not in arrays or (needs_labels and "labels" not in arrays):
+    with reading(path, "a .npz file") as source, Archive(source) as archive:
+        names = archive.array_names
+        if "records" not in names or (needs_labels and "labels" not in names):
             raise FileError(
-                f"it needs arrays called `records` and `labels`, not: {', '.join(arrays)}."
+                f"it needs arrays called `records` and `labels`, not: {', '.join(names)}."
             )
-        records = finite(as_complex(as_records(arrays["records"])), "Its records")
-        labels = arrays["labels"].astype(str).ravel().tolist() if needs_labels else []
+        records = finite(as_complex(as_records(archive.array("records"))), "Its records")
+        labels = list(map(_label_text, archive.array("labels").ravel())) if needs_labels else []
         if needs_labels and len(labels) != len(records):
             raise DataError(f"it has {len(labels):,} labels for {len(records):,} records.")
         return records, labels
+
+
+def _label_text(label: np.generic) -> str:
+    return decoded(label) if isinstance(label, bytes) else str(label)
 
 
 def _read_raw(path: Path, dtype: np.dtype, offset: int, metadata: dict[str, Any]) -> IqRecording:
@@ -132,30 +130,9 @@ def _read_raw(path: Path, dtype: np.dtype, offset: int, metadata: dict[str, Any]
 
 
 def _read_sigmf(path: Path) -> IqRecording:
-    require_extra("onnx", "sigmf")
-    import sigmf
-
-    if path.suffix.lower() != ".sigmf":
-        described = path.with_suffix(".sigmf-meta")
-        if not described.exists():
-            raise FileError(f"{described.name} is missing.")
-        dataset = json.loads(described.read_bytes())["global"].get("core:dataset", "")
-        if Path(dataset).name != dataset:
-            raise FileError("its core:dataset points out of its folder.")
-    file = sigmf.fromfile(path, skip_checksum=True)
-    if file.data_file is None and file.data_buffer is None:
-        raise FileError(f"its {_DATA_SUFFIX} file is missing.")
-    if not file.get_global_field("core:datatype").startswith("c") or file.num_channels != 1:
-        raise DataError("it must hold one channel of complex samples.")
-    own = file.data_file and path.suffix.lower() != ".sigmf"
-    recording = IqRecording(
-        file.sample_count,
-        file.read_samples,
-        json.loads(file.dumps()),
-        Path(file.data_file) if own else None,
-    )
-    recording.annotated  # noqa: B018 (a faulty one is refused here, where the file has a name)
-    return recording
+    file = SigmfFile(path)
+    annotated_spans(file.metadata, file.length)  # a faulty one is refused with the file's name
+    return IqRecording(file.length, file.read, file.metadata, file.data_file)
 
 
 def annotated_file(recording: IqRecording, path: PathLike) -> Path:
@@ -163,14 +140,14 @@ def annotated_file(recording: IqRecording, path: PathLike) -> Path:
     target, data = Path(path), recording.data_file
     if (
         data is None
-        or target.suffix != ".sigmf-meta"
+        or target.suffix != META_SUFFIX
         or target.resolve().parent != data.resolve().parent
     ):
         raise FileError(
             "Annotations go into a new .sigmf-meta beside a raw or .sigmf-data file, as "
             "SigMF requires."
         )
-    if target.exists() or target.with_suffix(_DATA_SUFFIX).exists():
+    if target.exists() or target.with_suffix(DATA_SUFFIX).exists():
         raise FileError(f"{target} belongs to a recording. Choose a new name.")
     return data
 
@@ -189,7 +166,8 @@ def write_annotations(recording: IqRecording, found: list[Any], path: PathLike) 
         for each in found
     ]
     merged = sorted(
-        [*recording.metadata["annotations"], *ours], key=lambda each: each["core:sample_start"]
+        [*recording.metadata.get("annotations", []), *ours],
+        key=lambda each: each["core:sample_start"],
     )
     with replacing(path) as draft:
         draft.write_text(

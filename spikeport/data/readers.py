@@ -1,7 +1,6 @@
 """Data sets on disk."""
 
 import re
-import zipfile
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -10,11 +9,14 @@ import numpy as np
 
 from spikeport.data.events import Events
 from spikeport.graph import Graph
-from spikeport.support.errors import DataError, FileError
-from spikeport.support.files import PathLike, check_unpacked_size, decoded, reading
+from spikeport.support.arrays import Archive, map_npy
+from spikeport.support.errors import DamageError, DataError, FileError
+from spikeport.support.files import PathLike, decoded, reading
+from spikeport.support.schema import entry, fits
 
 _NMNIST_SUFFIXES = (".bin", ".bs2")
 _NMNIST_SHAPE = (2, 34, 34)
+_NMNIST_OVERFLOW_ROW, _NMNIST_OVERFLOW_US = 240, 2**13
 _SHD_CHANNELS = 700
 _USUAL_DT = 1e-3
 
@@ -54,11 +56,7 @@ def load_data(
                 raise DataError(
                     "it holds frames; a bin width and a number of steps are for events."
                 )
-            return (
-                Data(np.lib.format.open_memmap(source, "r"))
-                if suffix == ".npy"
-                else _read_npz(source)
-            )
+            return Data(_with_samples(map_npy(source))) if suffix == ".npy" else _read_npz(source)
         if source.is_dir() or suffix in _NMNIST_SUFFIXES:
             recordings, labels = _read_nmnist_set(source)
             shape: tuple[int, ...] = _NMNIST_SHAPE
@@ -78,30 +76,40 @@ def load_data(
         )
 
 
+def _with_samples(frames: np.ndarray) -> np.ndarray:
+    if not frames.ndim:
+        raise DataError("it holds one value, and no samples.")
+    return frames
+
+
 def _read_npz(path: Path) -> Data:
-    with zipfile.ZipFile(path) as archive:
-        check_unpacked_size(sum(member.file_size for member in archive.infolist()))
-    with np.load(path) as arrays:
-        names = {name.lower(): name for name in arrays}
-        labels = arrays[names.pop("labels")] if "labels" in names else None
+    with Archive(path) as archive:
+        names = {name.lower(): name for name in archive.array_names}
+        labels = archive.array(names.pop("labels")) if "labels" in names else None
         if {"shape", "places", "counts"} <= set(names):
-            shape, places, counts = (arrays[names[each]] for each in ("shape", "places", "counts"))
-            return Data(Events(tuple(map(int, shape)), places, counts), labels)
+            shape, places, counts = (archive.array(names[x]) for x in ("shape", "places", "counts"))
+            if shape.ndim != 1 or shape.dtype.kind not in "iu":
+                raise DamageError("its shape is not a list of whole numbers")
+            return Data(Events(tuple(shape.tolist()), places, counts), labels)
         if "inputs" not in names and len(names) != 1:
-            raise FileError(
-                f"it has no array called `inputs`, only: {', '.join(arrays) or 'none'}."
-            )
-        return Data(arrays[names.get("inputs") or names.popitem()[1]], labels)
+            listed = ", ".join(archive.array_names) or "none"
+            raise FileError(f"it has no array called `inputs`, only: {listed}.")
+        return Data(_with_samples(archive.array(names.get("inputs") or names.popitem()[1])), labels)
 
 
 def _read_nmnist(path: Path) -> np.ndarray:
-    """Five bytes an event: x, y, then one bit of polarity and 23 of microseconds."""
+    """Five bytes an event: x, y, then one bit of polarity and 23 of microseconds.
+
+    An entry in row 240 is no event. It marks that the camera's clock has overflowed.
+    """
     contents = path.read_bytes()
     if len(contents) % 5:
         raise FileError(f"{path.name} is cut off, or not made of five-byte events.")
     x, y, high, middle, low = np.frombuffer(contents, np.uint8).reshape(-1, 5).T.astype(np.int32)
-    times = (high & 127) << 16 | middle << 8 | low
-    return np.rec.fromarrays([times, x, y, high >> 7], [(name, np.int32) for name in "txyp"])
+    overflows = y == _NMNIST_OVERFLOW_ROW
+    times = ((high & 127) << 16 | middle << 8 | low) + np.cumsum(overflows) * _NMNIST_OVERFLOW_US
+    columns = [each[~overflows] for each in (times, x, y, high >> 7)]
+    return np.rec.fromarrays(columns, [(name, np.int64) for name in "txyp"])
 
 
 def _read_nmnist_set(path: Path) -> tuple[list[np.ndarray], np.ndarray | None]:
@@ -134,7 +142,7 @@ def _listed_labels(listing: Path, files: list[Path]) -> np.ndarray:
     known: dict[str, int] = {}
     for line in decoded(listing.read_bytes()).splitlines():
         fields = re.findall(r'[^\s,;|"]+', line)
-        if len(fields) == 2 and re.fullmatch(r"\d+([.]0*)?", fields[1]):
+        if len(fields) == 2 and re.fullmatch(r"\d{1,9}([.]0*)?", fields[1]):
             label = int(float(fields[1]))
             if known.setdefault(key(fields[0]), label) != label:
                 raise FileError(f"{listing.name} gives {fields[0]} two different classes.")
@@ -149,15 +157,26 @@ def _read_shd(path: Path) -> tuple[list[np.ndarray], np.ndarray | None]:
     from spikeport.support.hdf5 import read_tree
 
     tree = read_tree(path)
-    spikes = tree.get("spikes", {})
+    spikes = entry(tree, "spikes", dict, {})
     if not {"times", "units"} <= set(spikes):
         raise FileError(
             "it lacks spikes/times (in seconds) and spikes/units, which SHD files have."
         )
+    times, units = _rows(spikes, "times"), _rows(spikes, "units")
+    if list(map(len, times)) != list(map(len, units)):
+        raise DamageError("spikes/times and spikes/units differ in length")
     recordings: list[np.ndarray] = [
         np.rec.fromarrays(
-            [np.round(times.astype(np.float64) * 1e6), units], [("t", float), ("x", float)]
+            [np.round(seconds.astype(np.float64) * 1e6), channels], [("t", float), ("x", float)]
         )
-        for times, units in zip(spikes["times"], spikes["units"], strict=True)
+        for seconds, channels in zip(times, units, strict=True)
     ]
-    return recordings, tree.get("labels")
+    return recordings, np.asarray(tree["labels"]) if "labels" in tree else None
+
+
+def _rows(spikes: dict[str, Any], key: str) -> list[np.ndarray]:
+    rows = spikes[key]
+    is_list = isinstance(rows, np.ndarray) and rows.ndim > 0
+    if not (is_list and all(fits(row, np.ndarray) and row.ndim == 1 for row in rows)):
+        raise DamageError(f"spikes/{key} is not a row of numbers for each sample")
+    return list(rows)

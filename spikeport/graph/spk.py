@@ -12,12 +12,15 @@ from spikeport.graph.program import IntegerPopulation, Program
 from spikeport.graph.readout import Readout
 from spikeport.graph.structure import Firing, Projection
 from spikeport.graph.weights import Convolution, Dense, Sparse
-from spikeport.support.errors import FileError, ModelError
-from spikeport.support.files import PathLike, check_unpacked_size, reading, replacing
+from spikeport.support.arrays import Archive
+from spikeport.support.errors import DamageError, FileError, ModelError
+from spikeport.support.files import PathLike, parse_json, reading, replacing
+from spikeport.support.schema import entry, from_fields
 
 FORMAT = "spikeport"
 VERSION = 2
 MANIFEST = "manifest.json"
+_MAX_NESTING = 32
 
 # These names and the classes' field names are the format: changing one needs a new version.
 _KINDS: dict[str, type] = {
@@ -50,17 +53,16 @@ def write_program(program: Program, path: PathLike) -> None:
 
 
 def read_program(path: PathLike) -> Program:
-    with reading(path, "a .spk file") as source, zipfile.ZipFile(source) as archive:
-        check_unpacked_size(sum(member.file_size for member in archive.infolist()))
-        manifest = json.loads(archive.read(MANIFEST))
-        if manifest["format"] != FORMAT:
+    with reading(path, "a .spk file") as source, Archive(source) as archive:
+        manifest = parse_json(archive.contents(MANIFEST))
+        if entry(manifest, "format", str) != FORMAT:
             raise FileError("this archive does not hold a spikeport program.")
-        if manifest["version"] not in range(1, VERSION + 1):
+        if entry(manifest, "version", int) not in range(1, VERSION + 1):
             raise FileError(
                 f"its format is version {manifest['version']}, and this spikeport reads "
                 f"up to version {VERSION}. Upgrade spikeport."
             )
-        program: Program = _decode(manifest["program"] | {"kind": "program"}, archive)
+        program: Program = _decode(entry(manifest, "program", dict) | {"kind": "program"}, archive)
         return program
 
 
@@ -81,15 +83,19 @@ def _encode(value: Any, arrays: dict[str, np.ndarray]) -> Any:
     return {"kind": "json", "value": dict(value)}
 
 
-def _decode(value: Any, archive: zipfile.ZipFile) -> Any:
+def _decode(value: Any, archive: Archive, depth: int = 0) -> Any:
+    if depth > _MAX_NESTING:
+        raise DamageError(f"it nests over {_MAX_NESTING} deep")
     if isinstance(value, list):
-        return tuple(_decode(item, archive) for item in value)
+        return tuple(_decode(item, archive, depth + 1) for item in value)
     if not isinstance(value, dict):
         return value
-    kind = value.pop("kind")
+    kind = entry(value, "kind", str)
     if kind == "json":
-        return value["value"]
+        return entry(value, "value", dict)
     if kind == "array":
-        with archive.open(value["file"]) as member:
-            return np.lib.format.read_array(member, allow_pickle=False)
-    return _KINDS[kind](**{name: _decode(member, archive) for name, member in value.items()})
+        return archive.array(entry(value, "file", str))
+    if kind not in _KINDS:
+        raise DamageError(f"it holds the unknown kind {kind!r}")
+    members = {k: _decode(member, archive, depth + 1) for k, member in value.items() if k != "kind"}
+    return from_fields(_KINDS[kind], members, untyped=float | np.ndarray)

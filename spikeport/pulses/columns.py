@@ -10,7 +10,7 @@ from spikeport.support.errors import DataError, check_choice
 MICROSECONDS = {"s": Decimal(10**6), "ms": Decimal(1000), "us": Decimal(1), "ns": Decimal("0.001")}
 _SPELLINGS = {"s": "", "ms": "m|milli", "us": "u|micro", "ns": "n|nano"}
 _ROLES = {
-    "toa": "toa|timeofarrival|arrivaltime|arrival|timestamp|time|t",
+    "toa": "toa|timeofarrival|arrivaltime|arrival|timestamp|utctime|time|t",
     "pw": "pw|pulsewidth|width|pulseduration|duration",
     "train": "train|trainid|track|trackid",
     "label": "label|labels|class",

@@ -28,7 +28,11 @@ class Encoder:
     direct: bool = False
 
     def __post_init__(self) -> None:
-        if not all(0 < size < math.inf for size in self.sizes) or self.channels > _MOST_CHANNELS:
+        if not (
+            all(0 < size < math.inf for size in self.sizes)
+            and self.window / self.time_unit + self.max_width / self.width_unit < math.inf
+            and self.channels <= _MOST_CHANNELS
+        ):
             raise DataError(
                 f"An encoder needs positive sizes, and {_MOST_CHANNELS} channels at most."
             )

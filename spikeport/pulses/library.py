@@ -11,6 +11,7 @@ from spikeport.graph.arrays import set_fields
 from spikeport.support.errors import DataError, SpikeportError, check_choice
 from spikeport.support.files import PathLike, reading
 from spikeport.support.metrics import UNKNOWN
+from spikeport.support.schema import entry, fits, from_fields
 from spikeport.support.settings import lowercase_keys, read_toml
 
 MAX_EMITTERS = 1000
@@ -83,8 +84,8 @@ class Library:
 
     @classmethod
     def from_dict(cls, stored: dict[str, Any]) -> "Library":
-        emitters = tuple(Emitter(**each) for each in stored["emitters"])
-        return cls(emitters, stored["toa_error"], stored["width_error"])
+        emitters = tuple(from_fields(Emitter, each) for each in entry(stored, "emitters", list))
+        return from_fields(cls, stored | {"emitters": emitters})
 
 
 def check_class_names(names: list[str]) -> None:
@@ -115,7 +116,7 @@ def load_library(path: PathLike) -> Library:
         table = read_toml(Path(source))
         _check_keys(table, ("emitter", "toa_error_us", "pw_error_us", *_TOLERANCES))
         shared = {key: table.get(key, usual) for key, usual in _TOLERANCES.items()}
-        if not isinstance(table.get("emitter"), list):
+        if not fits(table.get("emitter"), list[dict]):
             raise DataError("it needs an [[emitter]] table, in double brackets, for each emitter.")
         emitters = tuple(_emitter(shared | lowercase_keys(each)) for each in table["emitter"])
         errors = {"toa_error": "toa_error_us", "width_error": "pw_error_us"}
@@ -131,7 +132,7 @@ def _numbers(table: dict[str, Any], key: str) -> list[float]:
     if key not in table:
         raise DataError(f"{key} is missing.")
     values = table[key] if isinstance(table[key], list) else [table[key]]
-    if not values or any(type(x) not in (int, float) or not math.isfinite(x) for x in values):
+    if not values or any(not fits(x, float) or not math.isfinite(x) for x in values):
         raise DataError(f"{key} must be a number or a list of numbers, not {table[key]!r}.")
     return [float(each) for each in values]
 
@@ -156,8 +157,8 @@ def _emitter(table: dict[str, Any]) -> Emitter:
             raise DataError("constant and jitter take one pri_us, and sliding a first and a last.")
         if kind in ("sliding", "dwell"):
             counts = _numbers(table, _KEYS[kind][0])
-            fits = len(counts) in (1, len(intervals) if kind == "dwell" else 1)
-            if not fits or not all(x % 1 == 0 and 1 <= x <= MAX_CYCLE for x in counts):
+            one_each = len(counts) in (1, len(intervals) if kind == "dwell" else 1)
+            if not one_each or not all(x % 1 == 0 and 1 <= x <= MAX_CYCLE for x in counts):
                 raise DataError(f"{_KEYS[kind][0]} must be whole, from 1 to {MAX_CYCLE}.")
             repeats = np.array(counts, int)
             spread = (

@@ -9,11 +9,12 @@ from typing import Any
 
 import numpy as np
 
-from spikeport.pulses.columns import Choices, find_columns
+from spikeport.pulses.columns import Choices, find_columns, parse_heading
 from spikeport.pulses.recording import Recording
 from spikeport.pulses.text_table import TextTable
-from spikeport.support.errors import DataError, FileError, require_extra
-from spikeport.support.files import PathLike, check_unpacked_size, decoded, reading
+from spikeport.support.errors import DamageError, DataError, FileError, require_extra
+from spikeport.support.files import PathLike, check_unpacked_size, decoded, parsing, reading
+from spikeport.support.schema import entry
 
 _TURING_COLUMNS = ["ToA", "Frequency", "PulseWidth", "AoA", "Amplitude"]
 
@@ -66,19 +67,27 @@ def _read_parquet(path: Path, choices: Choices) -> Recording:
     require_extra("parquet", "pyarrow")
     from pyarrow import parquet, types
 
-    with parquet.ParquetFile(path) as file:
-        check_unpacked_size(file.metadata.num_rows * 64)
-        names = file.schema_arrow.names
-        timed = [types.is_timestamp(x) or types.is_duration(x) for x in file.schema_arrow.types]
+    with parsing():
+        file = parquet.ParquetFile(path)
+    with file:
+        with parsing():
+            rows = file.metadata.num_rows
+            names, kinds = file.schema_arrow.names, file.schema_arrow.types
+        check_unpacked_size(rows * 64)
+        timed = [types.is_timestamp(x) or types.is_duration(x) for x in kinds]
         headings = [
-            f"{field.name.partition('_')[0]} ({field.type.unit})" if has_unit else field.name
-            for field, has_unit in zip(file.schema_arrow, timed, strict=True)
+            f"{name.partition('_')[0]} ({kind.unit})" if has_unit else name
+            for name, kind, has_unit in zip(names, kinds, timed, strict=True)
         ]
 
         def column(place: int) -> np.ndarray:
-            values = file.read([names[place]], use_threads=False)[0]
-            values.validate(full=True)
-            return np.asarray((values.cast("int64") if timed[place] else values).to_numpy())
+            name, has_unit = names[place], timed[place]
+            if types.is_nested(kinds[place]):
+                raise DataError(f"the column {name!r} holds more than one value a pulse.")
+            with parsing():
+                values = file.read([name], use_threads=False)[0]
+                values.validate(full=True)
+                return np.asarray((values.cast("int64") if has_unit else values).to_numpy())
 
         return _from_arrays(headings, column, choices)
 
@@ -90,24 +99,49 @@ def _read_hdf5(path: Path, choices: Choices) -> Recording:
     if {"toa_course", "toa_fine", "pulse_width_secs", "samp_rate"} <= set(tree):
         if choices != Choices():
             raise DataError("gr-pdw files give their own units, and have no column of trains.")
-        seconds, samples, widths = (
-            np.ravel(tree[x]).astype(float) for x in ("toa_course", "toa_fine", "pulse_width_secs")
-        )
-        first, rate = int(seconds[0]) if seconds.size else 0, float(np.ravel(tree["samp_rate"])[0])
-        if not 0 < rate < math.inf:
-            raise DataError(f"its sample rate is {rate}.")
-        return Recording.of(
-            (seconds - first + samples / rate) * 1e6, widths * 1e6, origin_us=first * 10**6
-        )
+        return _from_gr_pdw(tree)
     if "data" not in tree:
         raise FileError(
             "it has neither the Turing data set's /data, nor gr-pdw's toa_course, toa_fine and "
             "pulse_width_secs."
         )
-    names = list(map(str, tree.get("metadata", {}).get("feature_names", _TURING_COLUMNS)))
-    columns = list(np.reshape(tree["data"], (-1, len(names))).T)
+    return _from_turing(tree, choices)
+
+
+def _numbers(tree: dict[str, Any], key: str) -> np.ndarray:
+    values = np.ravel(tree[key])
+    if values.dtype.kind not in "iuf":
+        raise DamageError(f"{key} does not hold numbers")
+    return values
+
+
+def _from_gr_pdw(tree: dict[str, Any]) -> Recording:
+    seconds, samples, widths, rates = (
+        _numbers(tree, key).astype(float)
+        for key in ("toa_course", "toa_fine", "pulse_width_secs", "samp_rate")
+    )
+    if seconds.size != samples.size or not np.all(np.abs(seconds) < 1e30):
+        raise DamageError("toa_course and toa_fine do not give each pulse a time")
+    if not (rates.size and 0 < rates[0] < math.inf):
+        raise DataError(f"its sample rate is {rates[0] if rates.size else 'missing'}.")
+    first = int(seconds[0]) if seconds.size else 0
+    arrivals = (seconds - float(first) + samples / rates[0]) * 1e6
+    return Recording.of(arrivals, widths * 1e6, origin_us=first * 10**6)
+
+
+def _from_turing(tree: dict[str, Any], choices: Choices) -> Recording:
+    names = entry(entry(tree, "metadata", dict, {}), "feature_names", list[str], _TURING_COLUMNS)
+    values, shape = _numbers(tree, "data"), np.shape(tree["data"])
+    if len(shape) > 1 and len(names) == shape[-1] + 1 and parse_heading(names[-1])[0] == "label":
+        names = names[:-1]  # it names the labels, which are stored apart
+    if not names or values.size % len(names) or (len(shape) > 1 and shape[-1] != len(names)):
+        raise DataError(f"its /data is shaped {shape}, and has {len(names)} feature names.")
+    columns = list(values.reshape(-1, len(names)).T)
     if "labels" in tree:
-        names, columns = [*names, "labels"], [*columns, np.ravel(tree["labels"])]
+        labels = np.ravel(tree["labels"])
+        if labels.dtype.kind not in "biufU":
+            raise DamageError("its labels are neither numbers nor text")
+        names, columns = [*names, "labels"], [*columns, labels]
     # The data set's documentation gives microseconds.
     stated = Choices(choices.toa_unit or "us", choices.pw_unit or "us", choices.trains)
     return _from_arrays(names, columns.__getitem__, stated)

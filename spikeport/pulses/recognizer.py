@@ -1,7 +1,6 @@
 """Name the emitter of a pulse train, with a compiled spiking network."""
 
 import math
-import operator
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -15,9 +14,10 @@ from spikeport.neuro_sim.stream import Stream
 from spikeport.pulses.encoding import Encoder, encode_pulse
 from spikeport.pulses.library import Library
 from spikeport.pulses.recording import Recording
-from spikeport.support.errors import DataError, ModelError, SpikeportError
+from spikeport.support.errors import DamageError, DataError, ModelError, SpikeportError
 from spikeport.support.files import PathLike, shipped_or_file
 from spikeport.support.metrics import UNKNOWN
+from spikeport.support.schema import entry, from_fields
 
 SHIPPED = ("default", "paper", "tiny", "interleaved")
 PRESENT_RATE = 0.25  # of steps, for an emitter in an interleaved stream
@@ -58,17 +58,17 @@ class Recognizer:
             model = read_program(shipped_or_file(model, SHIPPED, _MODELS, ".spk"))
         self.program = model
         try:
-            stored = model.metadata["pulses"]
-            self.encoder = Encoder(**stored["encoder"])
-            self.classes = [str(each) for each in stored["classes"]]
-            self.window, self.interleaved = (
-                operator.index(stored["window"]),
-                bool(stored["interleaved"]),
-            )
-            self.library = stored["library"] and Library.from_dict(stored["library"])
-        except (KeyError, TypeError, ValueError) as error:
+            stored = entry(model.metadata, "pulses", dict)
+            self.encoder = from_fields(Encoder, entry(stored, "encoder", dict))
+            self.classes = [str(each) for each in entry(stored, "classes", list)]
+            self.window: int = entry(stored, "window", int)
+            self.interleaved: bool = entry(stored, "interleaved", bool)
+            library = entry(stored, "library", dict | None)
+            self.library = Library.from_dict(library) if library else None
+        except DamageError as error:
             raise ModelError(
-                "This program is no pulse recognizer. Make one with: spikeport pulses train"
+                f"This program is no pulse recognizer: {error}.\n"
+                "Make one with: spikeport pulses train"
             ) from error
         output = model.population(model.output)
         if (model.input.shape, output.shape) != (
@@ -92,7 +92,7 @@ class Recognizer:
             "encoder": asdict(encoder),
             "classes": classes,
             "window": window,
-            "interleaved": interleaved,
+            "interleaved": bool(interleaved),
         }
         stored["library"] = library and library.to_dict()
         return cls(replace(program, metadata={**program.metadata, "pulses": stored}))

@@ -21,6 +21,10 @@ class FileError(SpikeportError):
     """A file cannot be read or written."""
 
 
+class DamageError(FileError):
+    """A file is not what its format says. `files.reading` makes a sentence of the reason."""
+
+
 class BackendError(SpikeportError):
     """A simulator is missing, or failed."""
 

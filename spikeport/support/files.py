@@ -1,5 +1,6 @@
 """Reading with clear errors, and writing that never leaves half a file."""
 
+import errno
 import json
 import os
 import secrets
@@ -7,8 +8,9 @@ import shutil
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
-from spikeport.support.errors import FileError, SpikeportError
+from spikeport.support.errors import DamageError, FileError, SpikeportError
 
 PathLike = str | os.PathLike[str]
 
@@ -24,20 +26,37 @@ def cache_folder() -> Path:
 
 @contextmanager
 def reading(path: PathLike, what: str) -> Iterator[Path]:
-    """Turn whatever a parser raises on a damaged file into an error that names the file."""
+    """Name the file in each refusal. Any other exception is a bug of ours, and passes as it is."""
     source = Path(path)
-    if not source.exists():
-        raise FileError(f"{source}: no such file.")
     try:
+        if not source.exists():
+            raise FileNotFoundError(errno.ENOENT, "no such file")
         yield source
+    except DamageError as error:
+        raise FileError(f"{source} is cut off, damaged or not {what} ({error}).") from error
     except SpikeportError as error:
         raise type(error)(f"{source}: {error}") from error
-    except (PermissionError, IsADirectoryError) as error:
-        raise FileError(f"{source}: {error.strerror}.") from error
+    except OSError as error:
+        raise FileError(f"{error.filename or source}: {error.strerror or error}.") from error
+
+
+@contextmanager
+def parsing() -> Iterator[None]:
+    """Goes around a library's call on a file's bytes, and around no code of ours.
+
+    Parsers raise all manner of exceptions on bad bytes, so each one counts as damage.
+    """
+    try:
+        yield
+    except (SpikeportError, PermissionError, IsADirectoryError):
+        raise
     except Exception as error:
-        raise FileError(
-            f"{source} is cut off, damaged or not {what} ({type(error).__name__}: {error})."
-        ) from error
+        raise DamageError(f"{type(error).__name__}: {error}") from error
+
+
+def parse_json(text: str | bytes) -> Any:
+    with parsing():
+        return json.loads(text)
 
 
 def check_unpacked_size(size: int) -> None:

@@ -7,8 +7,8 @@ from typing import Any
 import h5py
 import numpy as np
 
-from spikeport.support.errors import FileError
-from spikeport.support.files import PathLike, check_unpacked_size, replacing
+from spikeport.support.errors import DamageError, FileError
+from spikeport.support.files import PathLike, check_unpacked_size, parsing, replacing
 from spikeport.support.isolation import Allow, isolated
 
 MAX_NESTING = 64
@@ -37,24 +37,46 @@ def _read_tree(path: Path, with_attributes: bool, allow: Allow) -> dict[str, Any
                 f"it nests over {MAX_NESTING} deep or has over {MAX_ENTRIES:,} entries."
             )
         if isinstance(item, h5py.Group):
-            for name in item:
-                if not isinstance(item.get(name, getlink=True), h5py.HardLink):
-                    raise FileError(f"{item.name}/{name} is a link, and links are not followed.")
-            return {name: read(child, depth + 1) for name, child in item.items()}
-        if item.external or item.is_virtual:
-            raise FileError(f"{item.name} keeps its data in another file, which is not read.")
-        size += item.nbytes if item.shape else 0
+            return {name: read(_member(item, name), depth + 1) for name in _names(item)}
+        if not isinstance(item, h5py.Dataset):
+            raise DamageError("it holds an entry that is neither a group nor data")
+        with parsing():
+            name, outside = item.name, item.external or item.is_virtual
+            dtype, stored = item.dtype, item.nbytes if item.shape else 0
+        if outside:
+            raise FileError(f"{name} keeps its data in another file, which is not read.")
+        size += stored
         check_unpacked_size(size)
         # Rows of varying length do not say how much they hold, but the file's size bounds it.
-        expected = path.stat().st_size if item.dtype.hasobject else item.nbytes if item.shape else 0
+        expected = path.stat().st_size if dtype.hasobject else stored
         allow(_PATIENCE_SECONDS + expected // _SLOWEST_BYTES_A_SECOND)
-        if h5py.check_string_dtype(item.dtype):
-            return np.asarray(item.asstr("utf-8")[()]).tolist()
-        return item[()]
+        is_text = h5py.check_string_dtype(dtype)
+        with parsing():
+            values = item.asstr("utf-8")[()] if is_text else item[()]
+        return np.asarray(values).tolist() if is_text else values
 
-    with h5py.File(path, "r") as file:
+    with parsing():
+        file = h5py.File(path, "r")
+    with file:
         tree: dict[str, Any] = read(file, 0)
-        return dict(file.attrs) | tree if with_attributes else tree
+        with parsing():
+            attributes = dict(file.attrs) if with_attributes else {}
+    return attributes | tree
+
+
+def _names(group: h5py.Group) -> list[str]:
+    with parsing():
+        names = list(group)
+    if not all(isinstance(each, str) for each in names):
+        raise DamageError("the name of an entry is not text")
+    return names
+
+
+def _member(group: h5py.Group, name: str) -> Any:
+    with parsing():
+        if not isinstance(group.get(name, getlink=True), h5py.HardLink):
+            raise FileError(f"{group.name}/{name} is a link, and links are not followed.")
+        return group[name]
 
 
 def write_tree(path: PathLike, tree: dict[str, Any]) -> None:

@@ -3,9 +3,12 @@
 import os
 import pickle
 import signal
+import traceback
 import warnings
 from collections.abc import Callable
 from typing import Any
+
+from spikeport.support.errors import DamageError
 
 Allow = Callable[[int], object]
 
@@ -32,7 +35,7 @@ def isolated(parse: Callable[[Allow], Any]) -> Any:
         with os.fdopen(source, "rb") as answers:
             returned, value = pickle.load(answers)
     except (EOFError, pickle.UnpicklingError):
-        raise ValueError("reading it hung or crashed") from None
+        raise DamageError("reading it hung or crashed") from None
     finally:
         os.kill(child, signal.SIGKILL)
         os.waitpid(child, 0)
@@ -46,6 +49,7 @@ def _answer(parse: Callable[[Allow], Any], sink: int) -> None:
     try:
         answer = True, parse(signal.alarm)
     except Exception as error:
+        error.add_note(traceback.format_exc())  # a pickle drops the traceback
         answer = False, error
     signal.alarm(0)
     with os.fdopen(sink, "wb") as answers:

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, TypeVar, get_args
 
 from spikeport.support.errors import FileError, SpikeportError
-from spikeport.support.files import PathLike, decoded, reading
+from spikeport.support.files import PathLike, decoded, parsing, reading
 
 Table = TypeVar("Table")
 _WANTED = {
@@ -19,7 +19,10 @@ _WANTED = {
 
 
 def read_toml(path: Path) -> dict[str, Any]:
-    return lowercase_keys(tomllib.loads(decoded(path.read_bytes())))
+    text = decoded(path.read_bytes())
+    with parsing():
+        table = tomllib.loads(text)
+    return lowercase_keys(table)
 
 
 def lowercase_keys(table: Mapping[str, Any]) -> dict[str, Any]:

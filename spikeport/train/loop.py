@@ -14,7 +14,8 @@ import torch
 from torch import Tensor, distributed, nn
 
 from spikeport.support.errors import BackendError, FileError, ModelError
-from spikeport.support.files import PathLike, reading, replacing
+from spikeport.support.files import PathLike, parsing, reading, replacing
+from spikeport.support.schema import entry
 
 _SECONDS_BETWEEN_CHECKPOINTS = 20
 _WARM_UP = 0.03
@@ -130,11 +131,14 @@ def _resume(model: nn.Module, optimizer: Any, checkpoint: PathLike | None, ident
     if checkpoint is None or not Path(checkpoint).exists():
         return 0
     with reading(checkpoint, "a checkpoint") as path:
-        state = torch.load(path, map_location="cpu", weights_only=True)
-        if state["identity"] != identity:
+        with parsing():
+            state = torch.load(path, map_location="cpu", weights_only=True)
+        if entry(state, "identity", str) != identity:
             raise FileError(
                 "it is from a run with other settings or data. Delete it, or choose another output."
             )
-        model.load_state_dict(state["model"])
-        optimizer.load_state_dict(state["optimizer"])
-        return int(state["steps"])
+        weights, moments = entry(state, "model", dict), entry(state, "optimizer", dict)
+        with parsing():
+            model.load_state_dict(weights)
+            optimizer.load_state_dict(moments)
+        return int(entry(state, "steps", int))
