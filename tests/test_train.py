@@ -6,6 +6,8 @@ import snntorch as snn
 import torch
 from snntorch import surrogate
 from torch import nn
+from torch.nn.modules import module as everywhere
+from torch.nn.utils import parametrizations, prune
 
 import spikeport as sp
 from spikeport.pulses.networks import rate_loss
@@ -72,3 +74,65 @@ def test_the_fused_paths_equal_plain_torch(current_keep, recurrent, reset, detac
         assert (ours.grad - theirs.grad).norm() < 1e-4 * theirs.grad.norm()
     imported = sp.simulate(sp.from_torch(fast, inputs), inputs).output
     np.testing.assert_allclose(imported, outputs[0].detach(), atol=1e-4)
+
+
+def _halved(layer, values, *others):
+    return tuple(each if each is None else each / 2 for each in values)
+
+
+def _tripled_if_linear(layer, given, result):
+    return 3 * result if isinstance(layer, nn.Linear) else result
+
+
+CHANGES_TO_A_LAYER = {
+    "forward hook": lambda x: x.register_forward_hook(_tripled_if_linear),
+    "forward pre-hook": lambda x: x.register_forward_pre_hook(_halved),
+    "backward hook": lambda x: x.register_full_backward_hook(_halved),
+    "backward pre-hook": lambda x: x.register_full_backward_pre_hook(_halved),
+    "global hook": lambda x: everywhere.register_module_forward_hook(_tripled_if_linear),
+    "own forward": lambda x: setattr(x, "forward", lambda spikes: -spikes @ x.weight),
+    "parametrization": parametrizations.weight_norm,
+    "pruning": lambda x: prune.l1_unstructured(x, "weight", 0.5),
+}
+
+
+def _spikes_and_gradients(run, layer, drive):
+    spikes = run(drive)
+    return spikes, torch.autograd.grad(spikes.sum(), [drive, *layer.parameters()])
+
+
+@pytest.mark.filterwarnings("ignore:Full backward hook")
+@pytest.mark.parametrize("change", CHANGES_TO_A_LAYER)
+def test_what_is_attached_to_the_recurrent_layer_takes_effect(change):
+    torch.manual_seed(0)
+    layer, drive = LIF(0.8, 0.5, recurrent=12), torch.randn(3, 10, 12, requires_grad=True)
+    handle = CHANGES_TO_A_LAYER[change](layer.recurrent)
+    try:
+        found = _spikes_and_gradients(layer, layer, drive)
+        if change == "pruning":
+            layer.recurrent.weight_orig.data.mul_(2)  # as an optimizer's step would
+            found = _spikes_and_gradients(layer, layer, drive)
+        stepwise = _spikes_and_gradients(lambda x: LI.forward(layer, x), layer, drive)
+    finally:
+        if hasattr(handle, "remove"):
+            handle.remove()
+    torch.testing.assert_close(found, stepwise)
+
+
+@pytest.mark.parametrize("density", [0.02, 0.6])
+@pytest.mark.parametrize("first", ["synapses", "neurons"])
+def test_autocast_gives_what_it_gives_in_plain_torch(density, first):
+    torch.manual_seed(0)
+    synapses, neurons = SpikeLinear(70, 70), LIF(0.8, 0.3, recurrent=70)
+    spikes = (torch.rand(3, 10, 70) < density).float().requires_grad_()
+
+    def in_plain_torch(x):
+        if first == "synapses":
+            x = nn.Linear.forward(synapses, x)
+        return LI.forward(neurons, x)
+
+    module = nn.Sequential(synapses, neurons) if first == "synapses" else neurons
+    with torch.autocast("cpu"):
+        found = [_spikes_and_gradients(run, module, spikes) for run in (module, in_plain_torch)]
+    torch.testing.assert_close(*found)
+    assert found[0][0].any()

@@ -9,6 +9,8 @@ from torch import Tensor
 from spikeport.support.jit import kernel
 from spikeport.train.bags import Bags, weight_gradient
 
+_HOOK_KINDS = "_forward_pre_hooks", "_forward_hooks", "_backward_pre_hooks", "_backward_hooks"
+
 
 def applies(*tensors: Tensor) -> bool:
     plain = all(type(each) in (Tensor, torch.nn.Parameter) for each in tensors)
@@ -16,7 +18,22 @@ def applies(*tensors: Tensor) -> bool:
         plain
         and all(x.is_cpu and x.dtype == torch.float32 for x in tensors)
         and not torch.compiler.is_compiling()
+        and not torch.is_autocast_enabled("cpu")
     )
+
+
+def is_bare_matrix(layer: torch.nn.Module) -> bool:
+    """Whether calling the layer does nothing but multiply by its weight.
+
+    Pruning works through a hook, and a parametrization changes the layer's class.
+    """
+    if type(layer) is not torch.nn.Linear or layer.bias is not None or "forward" in vars(layer):
+        return False
+    hooked = any(
+        getattr(layer, kind) or getattr(torch.nn.modules.module, f"_global{kind}")
+        for kind in _HOOK_KINDS
+    )
+    return not hooked and applies(layer.weight)
 
 
 @kernel

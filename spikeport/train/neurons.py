@@ -88,16 +88,15 @@ class LIF(LI):
 
     def forward(self, inputs: Tensor) -> Tensor:
         loop = self.recurrent
-        # Any other module may have hooks or state, so it has to be called.
-        matrix = loop.weight if type(loop) is nn.Linear and loop.bias is None else None
         numbers = all(
             isinstance(x, int | float) for x in (self.keep, self.current_keep, self.threshold)
         )
         own_rule = type(self)._send is LIF._send and numbers
         if not (own_rule and inputs.ndim >= 3 and inputs.numel() and fused.applies(inputs)):
             return super().forward(inputs)
-        if loop is not None and (matrix is None or inputs.ndim > 3 or loop._forward_pre_hooks):
+        if loop is not None and (inputs.ndim > 3 or not fused.is_bare_matrix(loop)):
             return super().forward(inputs)
+        matrix = None if loop is None else loop.weight
         spikes: Tensor = fused.Scan.apply(inputs.flatten(2), matrix, self)
         return spikes.reshape(inputs.shape)
 
