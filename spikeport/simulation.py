@@ -11,7 +11,7 @@ from spikeport.neuro_sim.result import Result, overflow_warnings
 from spikeport.neuro_sim.run import run
 from spikeport.references.run import REFERENCES, run_reference
 from spikeport.support.cluster import run_jobs
-from spikeport.support.errors import SpikeportWarning, check_choice
+from spikeport.support.errors import DataError, SpikeportWarning, check_choice
 
 BACKENDS = ("engine", *REFERENCES)
 _FEWEST_CLUSTER_JOBS = 64
@@ -33,7 +33,7 @@ def simulate(
     A Program runs in integers on any back end; a Network runs in float on the engine. `record`
     names the layers to keep in `Result.traces`; `record_state` adds their currents and voltages.
     With `as_events`, the output is an `Events` list, for when an array would be too large.
-    `cluster`, a Dask client or a scheduler's address, shares the samples out among its workers.
+    `cluster`, a Dask client, cluster or scheduler's address, shares the samples among its workers.
     """
     check_choice("back end", backend, BACKENDS)
     options: dict[str, Any] = {"record_state": record_state, "as_events": as_events}
@@ -42,9 +42,14 @@ def simulate(
         result = _run_on(backend, model, inputs, threads, **options)
     else:
         check_model(model)
-        parts = Samples(model, inputs).parts(at_least=_FEWEST_CLUSTER_JOBS)
+        samples = Samples(model, inputs)
+        parts = samples.parts(at_least=_FEWEST_CLUSTER_JOBS)
         shared = model, backend, threads or 1, options
-        result = Result.joined(run_jobs(_run_part, shared, parts, cluster), model, inputs)
+        try:
+            result = Result.joined(run_jobs(_run_part, shared, parts, cluster), model, inputs)
+        except DataError:
+            samples.check()  # a worker numbers the samples of its own part from zero
+            raise
     for message in overflow_warnings(result.overflows):
         warnings.warn(message, SpikeportWarning, stacklevel=2)
     return result

@@ -17,6 +17,7 @@ import spikeport as sp
 from hw_tests.random_programs import random_case
 from hw_tests.test_conformance import two_layers
 from spikeport.compile.dequantize import dequantize
+from spikeport.data.samples import checked_frames
 from spikeport.pulses import Recognizer, evaluate
 from spikeport.pulses.training import PulseTask
 from spikeport.train import Run
@@ -52,6 +53,29 @@ def test_a_data_set_on_a_cluster_equals_the_local_run(client):
     )
     with pytest.raises(sp.SpikeportError, match="carries spikes"):
         sp.simulate(program, inputs + 0.5, cluster=client)
+
+
+def test_a_cluster_object_serves_as_a_client_does(client):
+    program, inputs = two_layers()
+    assert everything(program, inputs, cluster=client.cluster) == everything(program, inputs)
+    assert client.submit(abs, -1).result() == 1  # the user's cluster stays open
+    with pytest.raises(sp.SpikeportError, match="a Dask cluster or an address, not 4"):
+        sp.simulate(program, inputs, cluster=4)
+
+
+@pytest.mark.parametrize("use", ["cluster", "verify", "calibrate", "compare"])
+def test_a_bad_value_is_blamed_on_its_own_sample_however_the_work_is_split(client, use):
+    program = two_layers()[0]
+    inputs = np.zeros((900, 3000 if use == "compare" else 200, 6), np.float32)
+    inputs[877, 3, 2] = np.nan
+    run = {
+        "cluster": lambda: sp.simulate(program, inputs, cluster=client),
+        "verify": lambda: sp.verify(program, inputs),
+        "calibrate": lambda: checked_frames(program, inputs, most_steps=179_999),
+        "compare": lambda: sp.compare(dequantize(program), program, inputs),
+    }
+    with pytest.raises(sp.SpikeportError, match="sample 877, step 3, channel 2"):
+        run[use]()
 
 
 def test_a_sweep_survives_a_killed_worker(client):

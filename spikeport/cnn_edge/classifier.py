@@ -78,6 +78,7 @@ class Classifier:
         threads: int | None = None,
     ) -> None:
         self.contents = model if isinstance(model, bytes) else read_model(model)
+        self._choices = provider, threads
         import onnxruntime
 
         check_choice("provider", provider, ("auto", *PROVIDERS))
@@ -113,6 +114,10 @@ class Classifier:
         self.provider = next(
             k for k, v in PROVIDERS.items() if v == self._session.get_providers()[0]
         )
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A session cannot be copied, so a copy opens its own."""
+        return type(self), (self.contents, *self._choices)
 
     def logits(self, inputs: np.ndarray) -> np.ndarray:
         """For the network's own input, as `front.features` gives it."""

@@ -32,16 +32,12 @@ def evaluate(
 ) -> dict[float, Scores]:
     """By SNR, on fresh records. `channel` goes to `simulate_records`."""
     listed = list(dict.fromkeys(snrs))
-    shared = classifier.contents if cluster else classifier, preset, records, seed, channel
+    shared = classifier, preset, records, seed, channel
     return dict(zip(listed, run_jobs(_at_snr, shared, listed, cluster), strict=True))
 
 
 def _at_snr(shared: Any, snr: float) -> Scores:
-    model, preset, count, seed, channel = shared
+    classifier, preset, count, seed, channel = shared
     rng = np.random.default_rng([seed, *np.frombuffer(np.float64(snr).tobytes(), np.uint32)])
     records, labels = simulate_records(count, preset, snr, seed=rng, **channel)
-    return score(
-        Classifier(model) if isinstance(model, bytes) else model,
-        records,
-        [CLASSES[x] for x in labels],
-    )
+    return score(classifier, records, [CLASSES[x] for x in labels])

@@ -161,6 +161,7 @@ class Samples:
         return self._array[begin:end:every]
 
     def chosen(self, numbers: np.ndarray) -> Any:
+        self.check()
         return self._array[numbers]
 
     def parts(self, count: int | None = None, at_least: int = 1) -> Iterator[Any]:
@@ -187,6 +188,15 @@ class Samples:
     def check_counts(self, frames: np.ndarray, first_row: int) -> None:
         check_counts(self.graph, frames, first_row, self.steps)
 
+    def check(self) -> None:
+        """Refuse a bad spike count by its sample's number here, which a part would not know."""
+        port, rows = self.graph.input, self.count * self.steps
+        if port.graded or self.events is not None or self._array.dtype in (np.bool_, np.uint8):
+            return
+        at_once = max(1, _CONVERTED_AT_ONCE // port.size)
+        for first in range(0, rows, at_once):
+            self.check_counts(self.frames(first, min(first + at_once, rows)), first)
+
     def checked(self) -> np.ndarray:
         """All frames at once, shaped (samples, steps, inputs)."""
         frames = self.frames(0, self.count * self.steps)
@@ -202,6 +212,7 @@ def checked_frames(graph: Graph, inputs: Any, most_steps: int | None = None) -> 
     """
     samples = Samples(graph, inputs)
     if most_steps:
+        samples.check()
         every = math.ceil(samples.count / max(most_steps // samples.steps, 1))
         samples = Samples(graph, samples.part(0, samples.count, every))
     return samples.checked()[:, : graph.input.steps or most_steps]

@@ -16,7 +16,8 @@ _JOBS_A_WORKER = 4  # in flight, so that a large data set is never all in the sc
 def run_jobs(
     work: Callable[[Any, Any], Answer], shared: Any, jobs: Iterable[Any], cluster: Any
 ) -> list[Answer]:
-    """work(shared, job) for each job, in order. `cluster` is None, an address or a Dask client.
+    """work(shared, job) for each job, in order. `cluster` is None, or Dask's client, cluster
+    or scheduler's address.
 
     Dask runs a job again if its worker dies, so jobs must depend on nothing but their arguments.
     """
@@ -26,9 +27,13 @@ def run_jobs(
     import dask
     from distributed import Client, KilledWorker
 
+    if not isinstance(cluster, Client | str) and not hasattr(cluster, "scheduler_address"):
+        raise BackendError(
+            f"cluster takes a Dask client, a Dask cluster or an address, not {cluster!r}."
+        )
     with ExitStack() as stack:
         try:
-            if isinstance(cluster, str):
+            if not isinstance(cluster, Client):
                 quiet = logging.getLogger("distributed")
                 stack.callback(quiet.setLevel, quiet.level)
                 quiet.setLevel(logging.ERROR)

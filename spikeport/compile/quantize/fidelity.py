@@ -78,7 +78,9 @@ def measure(network: Network, program: Program, inputs: Any, labels: Any = None)
 
     sums = {each.name: np.zeros(4) for each in program.populations}
     predictions = []
-    for part in Samples(network, inputs).parts():
+    given = Samples(network, inputs)
+    given.check()
+    for part in given.parts():
         results = [run(each, part, record="all") for each in (network, program)]
         predictions.append([each.predictions for each in results])
         for each in program.populations:
