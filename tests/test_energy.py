@@ -16,6 +16,7 @@ from torch import nn
 import spikeport as sp
 from benchmarks.energy import neurobench_acs, snntorch_model
 from hw_tests.random_programs import random_case
+from spikeport.energy.activity import measure_activity
 from spikeport.graph import Dense, Input, IntegerPopulation, Program, Projection
 from spikeport.neuro_sim.run import run
 from spikeport.train import LI, LIF, EnergyMeter
@@ -233,3 +234,49 @@ def test_the_page_opens_in_chromium_and_needs_nothing_else(written, tmp_path):
     for heading in ("Models side by side", "Chip fit", "Verification", "0 differing"):
         assert heading in page
     assert not re.search(r"<script>d[^\"]*</script></b>|src=|href=|@import|url\((?!#)", page)
+
+
+def one_layer(port, weight=3, **neurons):
+    wire = Projection("input", "lif", Dense(np.full((2, 4), weight)))
+    return Program(port, [IntegerPopulation("lif", (2,), **neurons)], [wire], "lif")
+
+
+@pytest.mark.parametrize(
+    ("port", "inputs", "acs", "macs"),
+    [
+        ({"graded": True, "held": True, "steps": 25}, [[[1.0, 0, 2, 3]]], 0, 25 * 3 * 2),
+        ({"held": True, "steps": 25}, [[1, 0, 2, 0]], 25 * 3 * 2, 0),
+        ({"signed": True}, [[[1, -1, 0, 2], [0, 0, -1, 0]]], 5 * 2, 0),
+        ({"steps": 9}, np.ones((3, 9, 4), bool), 9 * 4 * 2, 0),
+    ],
+)
+def test_each_kind_of_port_is_priced_and_drawn(tmp_path, monkeypatch, port, inputs, acs, macs):
+    program = one_layer(Input("input", (4,), **port))
+    report = sp.energy_report(program, example=np.array(inputs))
+    assert report.synaptic_pj == pytest.approx(0.1 * acs + 3.2 * macs)
+    assert ("held for 25 steps" in str(report)) == ("held" in port)
+    monkeypatch.setattr("spikeport.energy.activity._MOST_VALUES", 24)  # room for four steps
+    drawn = measure_activity(report.result)[0][-1]
+    assert np.array_equal(drawn.raster, report.result.output[0].T) and drawn.raster.any()
+    report.save(tmp_path / "report.html")
+    assert "Spike raster" in (tmp_path / "report.html").read_text()
+
+
+@pytest.mark.filterwarnings("ignore::spikeport.SpikeportWarning")
+@pytest.mark.parametrize(("kind", "current_decay"), [("wraps", 0)])
+def test_every_view_shows_an_overflow(tmp_path, kind, current_decay):
+    program = one_layer(Input("input", (4,)), 255, firing=None, current_decay=current_decay)
+    short, long = (sp.energy_report(program, example=np.ones((1, n, 4))) for n in (3, 300))
+    assert not short.overflows and "Warning" not in str(short) + short._repr_html_()
+    long.save(tmp_path / "report.html")
+    long.save(tmp_path / "report.json")
+    data = json.loads((tmp_path / "report.json").read_text())
+    assert data["overflows"]["lif"][kind] > 0 and data["warnings"][0].startswith("lif: ")
+    for view in (str(long), long._repr_html_(), (tmp_path / "report.html").read_text()):
+        assert "Warning: lif: " in view
+
+
+def test_a_spiking_module_is_priced_as_its_simulation_is():
+    torch.manual_seed(0)
+    module, inputs = nn.Sequential(nn.Linear(6, 5), LIF(0.8, 0.2)), torch.ones(2, 7, 6)
+    assert sp.energy_report(module, example=inputs).total.acs == 7 * 6 * 5

@@ -5,8 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from spikeport.data.samples import checked_frames
-from spikeport.graph import Program
+from spikeport.data.samples import Samples, checked_frames
 from spikeport.neuro_sim.result import Result
 from spikeport.neuro_sim.run import run
 
@@ -39,17 +38,17 @@ def measure_activity(result: Result) -> tuple[list[LayerActivity], int]:
     """Of the layers that spike; and on how many of the samples, if all would take long."""
     model = result.model
     most_steps = max(_MOST_VALUES // sum(node.size for node in model.nodes.values()), 1)
-    frames = checked_frames(model, result.inputs, most_steps)
-    frames = (
-        frames / model.input.scale if isinstance(model, Program) and model.input.graded else frames
-    )
+    samples = Samples(model, result.inputs)
+    every = math.ceil(samples.count / max(most_steps // samples.steps, 1))
+    inputs = np.asarray(samples.part(0, samples.count, every))[:, : model.input.steps or most_steps]
+    batch = inputs.shape[:2]
     names = [each.name for each in model.populations if each.firing]
-    traces = run(model, frames, record=names).traces
-    sent = {} if model.input.graded else {model.input.name: frames}
+    traces = run(model, inputs, record=names).traces
+    sent = {} if model.input.graded else {model.input.name: checked_frames(model, inputs)}
     layers = []
     for name, output in (sent | {name: traces[name].output for name in names}).items():
-        fired = output.reshape(*frames.shape[:2], -1) != 0
-        rates = fired.sum(axis=(0, 1), dtype=np.int32) / math.prod(frames.shape[:2])
-        every = math.ceil(rates.size / _RASTER_NEURONS)
-        layers.append(LayerActivity(name, rates, fired[0, :_RASTER_STEPS, ::every].T.copy()))
-    return layers, len(frames)
+        fired = output.reshape(*batch, -1) != 0
+        rates = fired.sum(axis=(0, 1), dtype=np.int32) / math.prod(batch)
+        stride = math.ceil(rates.size / _RASTER_NEURONS)
+        layers.append(LayerActivity(name, rates, fired[0, :_RASTER_STEPS, ::stride].T.copy()))
+    return layers, len(inputs)

@@ -3,13 +3,13 @@
 from collections.abc import Sequence
 from typing import Any
 
-from spikeport.report.energy import EnergyReport, LayerEnergy
+from spikeport.energy.account import EnergyAccount, LayerEnergy
 from spikeport.report.tables import Block, Table, amount, share
 
 _OTHER_PRICES = {"update_pj": "Update pJ", "spike_pj": "Spike pJ", "memory_pj": "Memory pJ"}
 
 
-def layer_table(report: EnergyReport, per_step: bool = False) -> Table:
+def layer_table(report: EnergyAccount, per_step: bool = False) -> Table:
     rows = [
         each.per_step(report.steps) if per_step else each for each in (*report.layers, report.total)
     ]
@@ -33,7 +33,7 @@ def layer_table(report: EnergyReport, per_step: bool = False) -> Table:
     return Table(list(columns), [[cell(row) for cell in columns.values()] for row in rows])
 
 
-def baseline_table(report: EnergyReport) -> Table:
+def baseline_table(report: EnergyAccount) -> Table:
     rows = [
         [
             e.name,
@@ -54,7 +54,7 @@ def _rate(rate: float | None) -> str:
     return "" if rate is None else f"{amount(100 * rate)}%" if rate <= 1 else "over 100%"
 
 
-def comparison_table(reports: Sequence[EnergyReport]) -> Table:
+def comparison_table(reports: Sequence[EnergyAccount]) -> Table:
     least = min(each.synaptic_pj for each in reports)
 
     def cells(total: LayerEnergy) -> list[str]:
@@ -79,33 +79,37 @@ def comparison_table(reports: Sequence[EnergyReport]) -> Table:
     return Table(headings, [[each.name, *cells(each.total)] for each in reports])
 
 
-def scope(report: EnergyReport, per_step: bool = False) -> str:
+def scope(report: EnergyAccount, per_step: bool = False) -> str:
     if not report.result:
         return f"{report.name}: per sample, by torch's counter."
+    held = report.result.model.input.held
     return (
         f"{report.name}: mean per {'step' if per_step else 'sample'}, over {report.samples:,} "
-        f"sample(s) of {report.steps:,} steps."
+        f"sample(s) of {'one frame, held for ' if held else ''}{report.steps:,} steps."
     )
 
 
-def rate_note(report: EnergyReport) -> str:
-    measured = f" Here a synapse carries a spike in {share(report.synapse_rate, 2)} of steps."
-    return (
+def rate_note(report: EnergyAccount) -> str:
+    note = (
         "The dense ANN in the layer table runs every step. A baseline wins above its "
-        "break-even rate." + measured * (report.synapse_rate is not None)
+        "break-even rate."
     )
+    if report.synapse_rate is None:
+        return note
+    return f"{note} Here a synapse carries a spike in {share(report.synapse_rate, 2)} of steps."
 
 
-def price_note(report: EnergyReport) -> str:
+def price_note(report: EnergyAccount) -> str:
     costs = report.costs
     mac = "" if costs.mac_pj is None else f" and a MAC {costs.mac_pj:g} pJ"
     return f"An AC costs {costs.ac_pj:g} pJ{mac} ({costs.name}: {costs.source})."
 
 
-def energy_blocks(reports: Sequence[EnergyReport], per_step: bool = False) -> list[Block]:
+def energy_blocks(reports: Sequence[EnergyAccount], per_step: bool = False) -> list[Block]:
     blocks: list[Block] = []
     for report in reports:
         blocks += [scope(report, per_step), layer_table(report, per_step)]
+        blocks += [f"Warning: {each}" for each in report.warnings]
         if report.priced_pj != report.synaptic_pj:
             blocks.append(
                 f"With everything that is priced: {amount(report.priced_pj)} pJ a sample."

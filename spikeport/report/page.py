@@ -7,10 +7,10 @@ import jinja2
 import numpy as np
 
 from spikeport.compile.quantize.fidelity import Fidelity
+from spikeport.energy.account import EnergyAccount
 from spikeport.energy.activity import SATURATED_RATE, LayerActivity, measure_activity
 from spikeport.graph import Graph, Input, Program
 from spikeport.report import energy_tables as tables
-from spikeport.report.energy import EnergyReport
 from spikeport.report.model_tables import fidelity_blocks, model_table, neuron_kind, shape_text
 from spikeport.targets.fit import fit
 
@@ -30,19 +30,19 @@ _TEMPLATES = jinja2.Environment(
 _TEMPLATES.globals.update(tables=tables, row_height=_ROW, saturated_rate=SATURATED_RATE)
 
 
-def page(reports: Sequence[EnergyReport], verification: "Verification | None") -> str:
+def page(reports: Sequence[EnergyAccount], verification: "Verification | None") -> str:
     sections = [_section(each) for each in reports]
     return _TEMPLATES.get_template("page.html").render(
         reports=reports, sections=sections, verification=verification
     )
 
 
-def notebook_view(report: EnergyReport) -> str:
+def notebook_view(report: EnergyAccount) -> str:
     parts: Any = _TEMPLATES.get_template("parts.html").module
     return str(parts.blocks(tables.energy_blocks([report])))
 
 
-def _section(report: EnergyReport) -> dict[str, Any]:
+def _section(report: EnergyAccount) -> dict[str, Any]:
     section: dict[str, Any] = dict.fromkeys(("arcs", "activity", "fit", "fidelity"))
     section |= {
         "report": report,

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from spikeport.energy.account import EnergyAccount
 from spikeport.energy.activity import measure_activity
-from spikeport.report.energy import EnergyReport
 from spikeport.support.errors import check_choice, require_extra
 from spikeport.support.files import PathLike, replacing
 
@@ -35,7 +35,7 @@ def save_figure(figure: Any, path: PathLike) -> None:
         figure.savefig(draft, format=kind, dpi=130)
 
 
-def energy_figure(reports: Sequence[EnergyReport]) -> Any:
+def energy_figure(reports: Sequence[EnergyAccount]) -> Any:
     """A row for each model: energy by layer and, if it spikes, firing rates and rasters."""
     heights = [max(3.5, 1 + 0.2 * len(each.layers)) for each in reports]
     figure = new_figure(13, sum(heights))
@@ -50,7 +50,7 @@ def energy_figure(reports: Sequence[EnergyReport]) -> Any:
     return figure
 
 
-def _energy(axes: Any, report: EnergyReport) -> None:
+def _energy(axes: Any, report: EnergyAccount) -> None:
     layers = report.layers
     spread = [each.spread["synaptic_pj"].deviation if each.spread else 0 for each in layers]
     axes.barh(range(len(layers)), [each.synaptic_pj for each in layers], xerr=spread)

@@ -7,8 +7,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from spikeport.energy.account import EnergyAccount
 from spikeport.report import plots
-from spikeport.report.energy import EnergyReport
 from spikeport.report.energy_tables import energy_blocks
 from spikeport.report.tables import Table
 from spikeport.support.errors import check_choice
@@ -27,7 +27,7 @@ _LATEX = str.maketrans(
 
 
 def save_reports(
-    reports: Sequence[EnergyReport],
+    reports: Sequence[EnergyAccount],
     path: PathLike,
     verification: "Verification | None" = None,
     kind: str | None = None,
@@ -50,16 +50,16 @@ def save_reports(
         draft.write_bytes(text.encode())
 
 
-def as_data(reports: Sequence[EnergyReport]) -> Any:
+def as_data(reports: Sequence[EnergyAccount]) -> Any:
     data = [each.to_dict() for each in reports]
     return data if len(data) > 1 else data[0]
 
 
-def _json(reports: Sequence[EnergyReport]) -> str:
+def _json(reports: Sequence[EnergyAccount]) -> str:
     return json.dumps(as_data(reports), indent=2)
 
 
-def _csv(reports: Sequence[EnergyReport]) -> str:
+def _csv(reports: Sequence[EnergyAccount]) -> str:
     rows = []
     for report in reports:
         for per, steps in (("sample", 1), ("step", report.steps)):
@@ -84,7 +84,7 @@ def _csv(reports: Sequence[EnergyReport]) -> str:
     return text.getvalue()
 
 
-def _latex(reports: Sequence[EnergyReport]) -> str:
+def _latex(reports: Sequence[EnergyAccount]) -> str:
     def line(cells: Sequence[str]) -> str:
         return " & ".join(cell.translate(_LATEX) for cell in cells) + r" \\"
 

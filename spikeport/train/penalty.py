@@ -74,6 +74,8 @@ class EnergyMeter:
                     values.device
                 ) / len(frames)
             else:
+                # A spike costs the same with either sign. abs() would lose the gradient at zero.
+                values = torch.where(values < 0, -values, values)
                 usage.acs = usage.acs + values.sum((0, 1)).float() @ fan_out.to(
                     values.device
                 ) / len(frames)

@@ -8,20 +8,17 @@ from torch import nn
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils.flop_counter import FlopCounterMode
 
-from spikeport.compile.importers.pytorch.cells import has_neurons
 from spikeport.compile.importers.pytorch.run import copy_of, tensors_in
 from spikeport.data.samples import as_array
+from spikeport.energy.account import EnergyAccount, LayerEnergy, priced
 from spikeport.energy.costs import Costs
-from spikeport.report.energy import EnergyReport, LayerEnergy, priced
 from spikeport.support.errors import ModelError
 
 
-def dense_report(original: nn.Module, example: Any, costs: Costs, name: str | None) -> EnergyReport:
+def dense_account(
+    original: nn.Module, example: Any, costs: Costs, name: str | None
+) -> EnergyAccount:
     """Every product counts, whatever its values. A layer's `updates` are its outputs."""
-    if not isinstance(original, nn.Module) or has_neurons(original):
-        raise ModelError(
-            "Only an ordinary torch module is counted this way. Simulate a spiking one."
-        )
     module = copy_of(original).cpu().float().eval()
     indices = any(isinstance(each, nn.Embedding) for each in module.modules())
     inputs = torch.tensor(as_array(example[:2])).to(torch.int64 if indices else torch.float32)
@@ -44,7 +41,7 @@ def dense_report(original: nn.Module, example: Any, costs: Costs, name: str | No
     counted = {each: label or title for label, each in module.named_modules() if macs[each]}
     layers = tuple(row(label, [each], each.parameters(False)) for each, label in counted.items())
     total = row("total", list(counted), module.parameters())
-    return EnergyReport(title, costs, len(inputs), 1, layers, total)
+    return EnergyAccount(title, costs, len(inputs), 1, layers, total)
 
 
 def _count(module: nn.Module, inputs: torch.Tensor) -> tuple[Counter[Any], Counter[Any]]:
