@@ -7,8 +7,8 @@ import numpy as np
 from benchmarks.timing import machine, markdown_table, race, write_section
 from spikeport.pulses import (
     PAPER_LIBRARY,
+    PulseRecording,
     Recognizer,
-    Recording,
     evaluate,
     simulate_interleaved,
     simulate_trains,
@@ -33,7 +33,7 @@ def row(name: str, missing: float, spurious: float, pri_error: float) -> list[st
     (point,) = evaluate(recognizer, [missing], [spurious], [SEED], pri_error=pri_error)
     trains = simulate_trains(1, 200_000, missing, spurious, seed=SEED)
     arrivals, widths, scores = trains.arrivals[0], np.abs(trains.widths[0]), point.scores
-    taken = race({name: lambda: recognizer.recognize(Recording.of(arrivals, widths))}, 3)[name]
+    taken = race({name: lambda: recognizer.recognize(PulseRecording.of(arrivals, widths))}, 3)[name]
     shares = (
         scores.accuracy,
         min(scores.recall.values()),
@@ -82,7 +82,7 @@ headings = [
     "Worst recall",
     "Worst precision",
 ]
-headings += ["Strangers unknown", "Macro F1", "ACs a pulse", "Pulses/s"]
+headings += ["Unknown emitters rejected", "Macro F1", "ACs a pulse", "Pulses/s"]
 print(
     text := "\n\n".join(
         [

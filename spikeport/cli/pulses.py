@@ -7,9 +7,10 @@ from typing import Annotated, Any
 
 import typer
 
-from spikeport.cli.common import Cluster, Json, Plot, Seed, check_apart, show, show_notes
+from spikeport.cli.common import Cluster, Json, Plot, Seed, check_apart, show
 from spikeport.cli.training import Device, TrainingSteps, training
-from spikeport.support.errors import DataError, FileError
+from spikeport.support.errors import DataError
+from spikeport.support.notes import announce
 
 app = typer.Typer(no_args_is_help=True, help="Recognize radars by their pulse trains.")
 
@@ -34,18 +35,10 @@ def simulate(
     as_json: Json = False,
 ) -> None:
     """Write labelled trains as a receiver would record them."""
-    import csv
-
-    import numpy as np
-
     from spikeport import pulses as radar
-    from spikeport.support.files import replacing, spreadsheet_text
 
     check_apart(output, library)
-    if output.suffix.lower() != ".csv":
-        raise FileError(f"{output}: trains are written as .csv.")
     emitters = radar.load_library(library) if library else radar.PAPER_LIBRARY
-    names = np.array(emitters.names)
     settings: dict[str, Any] = {"seed": seed, "library": emitters, "pri_error": pri_error}
     if interleave > 1:
         drawn = radar.simulate_interleaved(
@@ -53,13 +46,7 @@ def simulate(
         )
     else:
         drawn = radar.simulate_trains(trains, pulses, missing, spurious, **settings)
-    with replacing(output) as draft, draft.open("w", newline="", encoding="utf-8") as file:
-        writer = csv.writer(file)
-        writer.writerow(["train", "toa_us", "pw_us", "label"])
-        for train, label in enumerate(drawn.labels):
-            name = spreadsheet_text("+".join(np.atleast_1d(names[label])))
-            rows = zip(drawn.arrivals[train].tolist(), drawn.widths[train].tolist(), strict=True)
-            writer.writerows((train, f"{toa:.4f}", f"{max(pw, 0):.4f}", name) for toa, pw in rows)
+    radar.write_trains(drawn, output, emitters)
     show(as_json, {"output": str(output), "trains": trains}, f"Wrote {trains:,} trains to {output}")
 
 
@@ -83,17 +70,12 @@ def train(
     as_json: Json = False,
 ) -> None:
     """Train and compile a recognizer. Run it again to go on after an interruption."""
-    from spikeport import pulses as radar
+    from spikeport.pulses.reading import read_emitters
     from spikeport.pulses.training import PulseTask
     from spikeport.train.loop import rank
 
     check_apart(output, source)
-    emitters: Any = radar.PAPER_LIBRARY
-    if source and source.suffix.lower() == ".toml":
-        emitters = radar.load_library(source)
-    elif source:
-        emitters = radar.read_pulses(source, toa_unit, pw_unit, train_column)
-    task = PulseTask(emitters, recipe)
+    task = PulseTask(read_emitters(source, toa_unit, pw_unit, train_column), recipe)
     with training(output, steps or task.recipe.steps, seed, device) as run:
         model = task.train(run)
         if rank():
@@ -128,43 +110,30 @@ def evaluate(
 ) -> None:
     """Measure accuracy, confusion, precision, recall and ACs a pulse."""
     from spikeport import pulses as radar
-    from spikeport.report.plots import save_figure
-    from spikeport.report.scores import confusion_figure, scores_table
+    from spikeport.pulses.tables import scores_blocks, sweep_blocks
+    from spikeport.report.scores import save_confusion
 
     recognizer = radar.Recognizer(model)
     if file:
         recording = radar.read_pulses(file, toa_unit, pw_unit, train_column)
-        scores = {"Recording": radar.evaluate_recording(recognizer, recording)}
-        data, extras = [scores["Recording"].to_dict()], [""]
-    else:
-        sweep: Any = missing or [0.5], spurious or [0.5], seed or [0]
-        points = radar.evaluate(
-            recognizer,
-            *map(dict.fromkeys, sweep),
-            trains=trains,
-            pulses=pulses,
-            pri_error=pri_error,
-            cluster=cluster,
-        )
-        scores = {
-            f"Missing {p.missing:g}, spurious {p.spurious:g}, seed {p.seed}": p.scores
-            for p in points
-        }
-        data = [each.to_dict() for each in points]
-        extras = [
-            f", {p.acs_a_pulse:,.0f} ACs a pulse. Of other emitters and noise, "
-            f"{p.strangers_unknown:.1%} are unknown"
-            for p in points
-        ]
+        scores = radar.evaluate_recording(recognizer, recording)
+        if plot:
+            save_confusion({"Recording": scores}, plot)
+        show(as_json, [scores.to_dict()], *scores_blocks("Recording", scores))
+        return
+    points = radar.evaluate(
+        recognizer,
+        missing or [0.5],
+        spurious or [0.5],
+        seed or [0],
+        trains=trains,
+        pulses=pulses,
+        pri_error=pri_error,
+        cluster=cluster,
+    )
     if plot:
-        save_figure(confusion_figure(scores), plot)
-    blocks: list[Any] = []
-    for (title, each), extra in zip(scores.items(), extras, strict=True):
-        blocks += [
-            f"{title}: accuracy {each.accuracy:.2%}, macro F1 {each.macro_f1:.3f}{extra}.",
-            scores_table(each),
-        ]
-    show(as_json, data, *blocks)
+        save_confusion({each.title: each.scores for each in points}, plot)
+    show(as_json, [each.to_dict() for each in points], *sweep_blocks(points))
 
 
 @app.command()
@@ -183,35 +152,24 @@ def recognize(
     """Name the emitter of each train, or of each window of a long recording."""
     from spikeport.pulses import Recognizer, read_pulses
     from spikeport.pulses.columns import Choices
-    from spikeport.pulses.reading import follow_text, read_text
-    from spikeport.report.tables import Table
+    from spikeport.pulses.reading import read_text
+    from spikeport.pulses.tables import answers_table
 
     recognizer, choices = Recognizer(model), Choices(toa_unit, pw_unit, train_column)
-    if follow:
-        if str(file) != "-":
-            raise DataError("--follow reads a pipe. Give - in place of the file.")
-        for part in follow_text(
-            sys.stdin, choices, recognizer.window if window is None else window
-        ):
-            for answer in recognizer.recognize(part, window):
-                print(
-                    json.dumps(answer.to_dict())
-                    if as_json
-                    else f"{answer.start_us} {answer.label}",
-                    flush=True,
-                )
-        return
     piped = str(file) == "-"
+    if follow:
+        if not piped:
+            raise DataError("--follow reads a pipe. Give - in place of the file.")
+        for answer in recognizer.follow(sys.stdin, choices, window):
+            line = json.dumps(answer.to_dict()) if as_json else f"{answer.start_us} {answer.label}"
+            print(line, flush=True)
+        return
     recording = (
         read_text(sys.stdin.buffer.read(), choices)
         if piped
         else read_pulses(file, toa_unit, pw_unit, train_column)
     )
     answers = recognizer.recognize(recording, window)
-    show_notes(() if answers else (f"{file} holds no pulses.",))
-    rows = [
-        [e.train or "", e.label, f"{e.pulses:,}", str(e.start_us), f"{max(e.rates.values()):.2f}"]
-        for e in answers
-    ]
-    table = Table(["Train", "Label", "Pulses", "Start, us", "Top rate"], rows, 2)
-    show(as_json, [each.to_dict() for each in answers], table)
+    if not answers:
+        announce([f"{file} holds no pulses."])
+    show(as_json, [each.to_dict() for each in answers], answers_table(answers))

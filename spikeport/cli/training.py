@@ -1,6 +1,5 @@
 """What the two training commands share."""
 
-import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -9,6 +8,7 @@ from typing import Annotated, Any
 import typer
 
 from spikeport.cli.common import console
+from spikeport.support.notes import announce
 
 Device = Annotated[str, typer.Option(help="auto, cpu or cuda.")]
 TrainingSteps = Annotated[int | None, typer.Option(min=1, help="Batches. Default: the recipe's.")]
@@ -25,7 +25,7 @@ def training(output: Path, steps: int, seed: int, device: str) -> Iterator[Any]:
     check_writable(output)
     checkpoint = output.with_name(f"{output.name}.checkpoint")
     if checkpoint.exists():
-        print(f"note: Going on from {checkpoint}.", file=sys.stderr)
+        announce([f"Going on from {checkpoint}."])
     with Progress(console=console(), disable=rank() > 0) as progress:
         task = progress.add_task("Training", total=steps)
 

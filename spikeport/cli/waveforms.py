@@ -5,9 +5,9 @@ from typing import Annotated, Any
 
 import typer
 
-from spikeport.cli.common import Cluster, Json, Plot, Seed, check_apart, show, show_notes
+from spikeport.cli.common import Cluster, Json, Plot, Seed, check_apart, show
 from spikeport.cli.training import Device, TrainingSteps, training
-from spikeport.support.errors import DataError, FileError, require_extra
+from spikeport.support.errors import require_extra
 
 app = typer.Typer(no_args_is_help=True, help="Recognize radar waveforms in IQ samples.")
 
@@ -34,13 +34,9 @@ def simulate(
     as_json: Json = False,
 ) -> None:
     """Write records of the eight waveforms, which take turns."""
-    import numpy as np
-
+    from spikeport.cnn_edge.recordings import write_records
     from spikeport.cnn_edge.waveforms import CLASSES, simulate_records
-    from spikeport.support.files import replacing
 
-    if output.suffix.lower() not in (".npy", ".npz"):
-        raise FileError(f"{output}: records are written as .npy or .npz.")
     signals, numbers = simulate_records(
         records,
         preset,
@@ -50,17 +46,10 @@ def simulate(
         carrier_offset=carrier_offset,
         multipath=multipath,
     )
-    labels = np.array(CLASSES)[numbers]
-    with replacing(output) as draft, draft.open("wb") as file:
-        if output.suffix.lower() == ".npy":
-            np.save(file, signals)
-        else:
-            np.savez(file, records=signals, labels=labels)
-    show(
-        as_json,
-        {"output": str(output), "labels": labels.tolist()},
-        f"Wrote {records:,} records to {output}",
-    )
+    labels = [CLASSES[number] for number in numbers]
+    write_records(signals, labels, output)
+    summary = {"output": str(output), "labels": labels}
+    show(as_json, summary, f"Wrote {records:,} records to {output}")
 
 
 @app.command()
@@ -128,10 +117,8 @@ def evaluate(
 ) -> None:
     """Measure accuracy by SNR and class, and give parameters, MACs and energy."""
     from spikeport.cnn_edge import Classifier, evaluation, recordings, waveforms
-    from spikeport.energy.costs import TABLES
-    from spikeport.report.plots import save_figure
-    from spikeport.report.scores import confusion_figure
-    from spikeport.report.tables import Table, share
+    from spikeport.cnn_edge.tables import cost_note, recall_table
+    from spikeport.report.scores import save_confusion
 
     classifier = Classifier(model, provider)
     if data:
@@ -149,27 +136,10 @@ def evaluate(
         )
         scores = {f"{level:g} dB": each for level, each in by_snr.items()}
     if plot:
-        save_figure(confusion_figure(scores), plot)
-    parameters, macs = (classifier.description[each] for each in ("parameters", "macs"))
-    energy = {name: TABLES[name].synaptic_pj(0, macs) for name in ("45nm", "45nm-fp32")}
-    rows = [
-        [title, share(e.accuracy, 2), *map(share, e.recall.values())] for title, e in scores.items()
-    ]
-    show(
-        as_json,
-        {
-            "parameters": parameters,
-            "macs": macs,
-            "pj": energy,
-            "scores": {k: v.to_dict() for k, v in scores.items()},
-        },
-        Table(
-            [data.name if data else preset, "Accuracy", *next(iter(scores.values())).recall], rows
-        ),
-        f"{parameters:,} parameters and {macs:,} MACs a record, without preprocessing: "
-        f"{energy['45nm'] / 1e6:,.1f} uJ in integers at 45 nm, {energy['45nm-fp32'] / 1e6:,.1f} "
-        "uJ in float32.",
-    )
+        save_confusion(scores, plot)
+    cost = evaluation.ModelCost.of(classifier)
+    summary = vars(cost) | {"scores": {title: each.to_dict() for title, each in scores.items()}}
+    show(as_json, summary, recall_table(data.name if data else preset, scores), cost_note(cost))
 
 
 @app.command()
@@ -213,49 +183,12 @@ def recognize(
     as_json: Json = False,
 ) -> None:
     """Name the waveform of each record, or of each pulse in a recording."""
-    from spikeport import cnn_edge
-    from spikeport.cnn_edge.classifier import as_complex
-    from spikeport.cnn_edge.detection import pulse_samples
-    from spikeport.cnn_edge.recordings import annotated_file
-    from spikeport.report.tables import Table
+    from spikeport.cnn_edge import Classifier, read_iq
+    from spikeport.cnn_edge.findings import name_waveforms
+    from spikeport.cnn_edge.pulse_images import save_pictures
+    from spikeport.cnn_edge.tables import findings_block
 
-    classifier, source = cnn_edge.Classifier(model, provider), cnn_edge.read_iq(file, raw)
-    rows: list[dict[str, Any]]
-    if isinstance(source, cnn_edge.IqRecording):
-        if annotate:
-            annotated_file(source, annotate)  # refused before the long work
-        found = cnn_edge.recognize(classifier, source, not find)
-        rows = [dict(vars(each)) for each in found]
-        for row in rows if source.sample_rate else ():
-            row |= {
-                "start_s": row["start"] / source.sample_rate,
-                "offset_hz": round(row["carrier"] * source.sample_rate),
-            }
-        if annotate:
-            cnn_edge.write_annotations(source, found, annotate)
-        pulses = (pulse_samples(source, each.start, each.start + each.samples) for each in found)
-    elif annotate:
-        raise DataError("Annotations are for a recording, and this file holds separate records.")
-    else:
-        rows = [
-            vars(each) | {"record": number}
-            for number, each in enumerate(classifier.classify(source))
-        ]
-        pulses = (as_complex(each) for each in source)
+    findings = name_waveforms(Classifier(model, provider), read_iq(file, raw), not find, annotate)
     if plot:
-        from spikeport.cnn_edge.pulse_images import MOST_PICTURES, pulse_figure
-        from spikeport.report.plots import save_figure
-
-        titles = [f"{number}: {row['label']}" for number, row in enumerate(rows[:MOST_PICTURES])]
-        save_figure(pulse_figure([next(pulses) for _ in titles], titles), plot)
-        show_notes(
-            (f"The plot shows the first {MOST_PICTURES} pulses.",) * (len(rows) > MOST_PICTURES)
-        )
-    headings = [key.replace("_", " ").capitalize() for key in rows[0]] if rows else []
-    show(
-        as_json,
-        rows,
-        Table(headings, [list(map(str, row.values())) for row in rows])
-        if rows
-        else "No pulses were found.",
-    )
+        save_pictures(findings, plot)
+    show(as_json, findings.rows, findings_block(findings))

@@ -1,15 +1,33 @@
 """How well a waveform classifier does."""
 
 from collections.abc import Iterable
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from spikeport.cnn_edge.classifier import Classifier
 from spikeport.cnn_edge.waveforms import CLASSES, PAPER_SNRS, simulate_records
+from spikeport.energy.costs import TABLES
 from spikeport.support.cluster import run_jobs
 from spikeport.support.errors import DataError
 from spikeport.support.metrics import UNKNOWN, Scores
+from spikeport.support.schema import entry
+
+
+@dataclass(frozen=True)
+class ModelCost:
+    """Of the network on one record, without preprocessing. `pj` is by cost table."""
+
+    parameters: int
+    macs: int
+    pj: dict[str, float]
+
+    @classmethod
+    def of(cls, classifier: Classifier) -> "ModelCost":
+        parameters, macs = (entry(classifier.description, x, int) for x in ("parameters", "macs"))
+        pj = {name: TABLES[name].synaptic_pj(0, macs) for name in ("45nm", "45nm-fp32")}
+        return cls(parameters, macs, pj)
 
 
 def score(classifier: Classifier, records: Any, labels: list[str]) -> Scores:

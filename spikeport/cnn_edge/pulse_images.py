@@ -6,11 +6,22 @@ from typing import Any
 
 import numpy as np
 
+from spikeport.cnn_edge.findings import Findings
 from spikeport.cnn_edge.front import Front
-from spikeport.report.plots import label, new_figure
+from spikeport.report.plots import label, new_figure, save_figure
+from spikeport.support.files import PathLike
+from spikeport.support.notes import announce
 
-MOST_PICTURES = 48
+_MOST_PICTURES = 48
 _ACROSS = 6
+
+
+def save_pictures(findings: Findings, path: PathLike) -> None:
+    shown = findings.rows[:_MOST_PICTURES]
+    titles = [f"{number}: {row['label']}" for number, row in enumerate(shown)]
+    save_figure(pulse_figure(list(map(findings.samples, range(len(shown)))), titles), path)
+    if len(shown) < len(findings.rows):
+        announce([f"The plot shows the first {_MOST_PICTURES} pulses."])
 
 
 def pulse_figure(pulses: Sequence[np.ndarray], titles: Sequence[str]) -> Any:

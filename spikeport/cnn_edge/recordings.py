@@ -113,6 +113,18 @@ def read_labelled(path: PathLike, needs_labels: bool = True) -> tuple[np.ndarray
         return records, labels
 
 
+def write_records(records: np.ndarray, labels: list[str], path: PathLike) -> None:
+    """A .npz as `read_labelled` takes it, or a .npy without the labels."""
+    suffix = Path(path).suffix.lower()
+    if suffix not in (".npy", ".npz"):
+        raise FileError(f"{path}: records are written as .npy or .npz.")
+    with replacing(path) as draft, draft.open("wb") as file:
+        if suffix == ".npy":
+            np.save(file, records)
+        else:
+            np.savez(file, records=records, labels=np.array(labels))
+
+
 def _label_text(label: np.generic) -> str:
     return decoded(label) if isinstance(label, bytes) else str(label)
 

@@ -12,7 +12,7 @@ from spikeport.cnn_edge.front import Front
 from spikeport.cnn_edge.image_models import IMAGE_MODELS, image_model
 from spikeport.cnn_edge.iq_model import IqNet
 from spikeport.support.errors import SpikeportError, check_choice
-from spikeport.train.loop import Run, fingerprint, fit, pick_device, seeded
+from spikeport.train.loop import Run, fingerprint, optimize, pick_device, seeded
 
 ARCHITECTURES = ("iq", *IMAGE_MODELS)
 USUAL_STEPS = 10_000
@@ -97,7 +97,9 @@ def train_classifier(
         optimizer = torch.optim.AdamW(model.parameters(), 3e-3, weight_decay=0.01, foreach=True)
     steps = run.steps or USUAL_STEPS
     source = (data.records, data.labels) if isinstance(data, Labelled) else (data,)
-    fit(model, optimizer, loss_of, run, steps, fingerprint(design, *source), decay=not as_paper)
+    optimize(
+        model, optimizer, loss_of, run, steps, fingerprint(design, *source), decay=not as_paper
+    )
     preset = data.preset if isinstance(data, Simulated) else None
     return Trained(
         model.cpu(),

@@ -9,9 +9,9 @@ import numpy as np
 
 from spikeport.neuro_sim.run import run
 from spikeport.pulses.recognizer import Recognizer
-from spikeport.pulses.recording import Recording
+from spikeport.pulses.recording import PulseRecording
 from spikeport.pulses.simulator import Receiver, simulate_interleaved, simulate_trains
-from spikeport.pulses.strangers import simulate_strangers
+from spikeport.pulses.unknown_emitters import simulate_unknown
 from spikeport.support.cluster import run_jobs
 from spikeport.support.errors import DataError
 from spikeport.support.metrics import UNKNOWN, Scores
@@ -29,6 +29,10 @@ class Point:
     scores: Scores
     acs_a_pulse: float
     strangers_unknown: float
+
+    @property
+    def title(self) -> str:
+        return f"Missing {self.missing:g}, spurious {self.spurious:g}, seed {self.seed}"
 
     def to_dict(self) -> dict[str, Any]:
         own = dict(vars(self))
@@ -52,7 +56,8 @@ def evaluate(
             "This recognizer learnt from recordings, so it needs a labelled file to be tested on."
         )
     shared = recognizer, trains, pulses or recognizer.window, pri_error
-    return run_jobs(_point, shared, itertools.product(missing, spurious, seeds), cluster)
+    combinations = dict.fromkeys(itertools.product(missing, spurious, seeds))
+    return run_jobs(_point, shared, combinations, cluster)
 
 
 def _point(shared: Any, job: tuple[float, float, int]) -> Point:
@@ -60,9 +65,7 @@ def _point(shared: Any, job: tuple[float, float, int]) -> Point:
     library, rng = recognizer.library, np.random.default_rng(seed)
     draw = simulate_interleaved if recognizer.interleaved else simulate_trains
     trains = draw(count, pulses, missing, spurious, seed=rng, library=library, pri_error=pri_error)
-    others = simulate_strangers(
-        rng, library, Receiver.of(library, missing, spurious), count, pulses
-    )
+    others = simulate_unknown(rng, library, Receiver.of(library, missing, spurious), count, pulses)
     found, claimed = (
         recognizer.decide(recognizer.scores(x.arrivals, x.widths), pulses) for x in (trains, others)
     )
@@ -81,7 +84,7 @@ def _point(shared: Any, job: tuple[float, float, int]) -> Point:
     return Point(missing, spurious, seed, scores, acs, float(np.mean(~claimed.any(axis=1))))
 
 
-def evaluate_recording(recognizer: Recognizer, recording: Recording) -> Scores:
+def evaluate_recording(recognizer: Recognizer, recording: PulseRecording) -> Scores:
     """Labels that the recognizer does not know should come out as unknown."""
     if not (recording.names and recording.labels):
         raise DataError(

@@ -6,7 +6,7 @@ import numpy as np
 
 from spikeport.pulses.library import Emitter, Library, check_class_names
 from spikeport.pulses.recognizer import FEWEST_PULSES
-from spikeport.pulses.recording import Recording
+from spikeport.pulses.recording import PulseRecording
 from spikeport.pulses.simulator import PulseTrains, with_spurious
 from spikeport.support.errors import DataError
 from spikeport.support.metrics import UNKNOWN
@@ -16,12 +16,12 @@ _STRETCH = 0.02
 
 
 class Examples:
-    """`outline` is a rough library of the recordings, for choosing an encoder and strangers.
+    """`outline` is a rough library of the recordings, for choosing an encoder and unknown emitters.
 
     Trains that are labelled "unknown" teach that answer.
     """
 
-    def __init__(self, recording: Recording) -> None:
+    def __init__(self, recording: PulseRecording) -> None:
         if not (recording.names and recording.labels) or "" in recording.labels:
             raise DataError(
                 "Training needs a `train` column, and a `label` column with one label a train."

@@ -10,7 +10,8 @@ from typing import Any
 import numpy as np
 
 from spikeport.pulses.columns import Choices, find_columns, parse_heading
-from spikeport.pulses.recording import Recording
+from spikeport.pulses.library import PAPER_LIBRARY, Library, load_library
+from spikeport.pulses.recording import PulseRecording
 from spikeport.pulses.text_table import TextTable
 from spikeport.support.errors import DamageError, DataError, FileError, require_extra
 from spikeport.support.files import PathLike, check_unpacked_size, decoded, parsing, reading
@@ -24,7 +25,7 @@ def read_pulses(
     toa_unit: str | None = None,
     pw_unit: str | None = None,
     trains: str | None = None,
-) -> Recording:
+) -> PulseRecording:
     """Units are s, ms, us or ns, for where the file gives none. `trains` names their column."""
     choices, suffix = Choices(toa_unit, pw_unit, trains), Path(path).suffix.lower()
     with reading(path, "a pulse file") as source:
@@ -38,12 +39,26 @@ def read_pulses(
         return read_text(source.read_bytes(), choices)
 
 
-def read_text(contents: bytes, choices: Choices) -> Recording:
+def read_emitters(
+    path: PathLike | None,
+    toa_unit: str | None = None,
+    pw_unit: str | None = None,
+    trains: str | None = None,
+) -> Library | PulseRecording:
+    """What a recognizer learns from: a TOML library, labelled pulses, or the paper's emitters."""
+    if path is None:
+        return PAPER_LIBRARY
+    if Path(path).suffix.lower() == ".toml":
+        return load_library(path)
+    return read_pulses(path, toa_unit, pw_unit, trains)
+
+
+def read_text(contents: bytes, choices: Choices) -> PulseRecording:
     table = TextTable(io.StringIO(decoded(contents), newline=None), choices)
     return table.recording(table.rows())
 
 
-def _from_arrays(headings: list[str], column: Any, choices: Choices) -> Recording:
+def _from_arrays(headings: list[str], column: Any, choices: Choices) -> PulseRecording:
     found = find_columns(headings, choices)
     values = {role: column(place) for role, place in found.places.items()}
     for role in found.scales:
@@ -58,12 +73,12 @@ def _from_arrays(headings: list[str], column: Any, choices: Choices) -> Recordin
     )
     after = times.astype(np.int64 if times.dtype.kind in "iu" else float) - first
     widths = values["pw"].astype(float) * float(found.scales["pw"])
-    return Recording.of(
+    return PulseRecording.of(
         after * float(scale), widths, values.get("train"), values.get("label"), int(first * scale)
     )
 
 
-def _read_parquet(path: Path, choices: Choices) -> Recording:
+def _read_parquet(path: Path, choices: Choices) -> PulseRecording:
     require_extra("parquet", "pyarrow")
     from pyarrow import parquet, types
 
@@ -92,7 +107,7 @@ def _read_parquet(path: Path, choices: Choices) -> Recording:
         return _from_arrays(headings, column, choices)
 
 
-def _read_hdf5(path: Path, choices: Choices) -> Recording:
+def _read_hdf5(path: Path, choices: Choices) -> PulseRecording:
     from spikeport.support.hdf5 import read_tree
 
     tree = read_tree(path, with_attributes=True)
@@ -115,7 +130,7 @@ def _numbers(tree: dict[str, Any], key: str) -> np.ndarray:
     return values
 
 
-def _from_gr_pdw(tree: dict[str, Any]) -> Recording:
+def _from_gr_pdw(tree: dict[str, Any]) -> PulseRecording:
     seconds, samples, widths, rates = (
         _numbers(tree, key).astype(float)
         for key in ("toa_course", "toa_fine", "pulse_width_secs", "samp_rate")
@@ -126,10 +141,10 @@ def _from_gr_pdw(tree: dict[str, Any]) -> Recording:
         raise DataError(f"its sample rate is {rates[0] if rates.size else 'missing'}.")
     first = int(seconds[0]) if seconds.size else 0
     arrivals = (seconds - float(first) + samples / rates[0]) * 1e6
-    return Recording.of(arrivals, widths * 1e6, origin_us=first * 10**6)
+    return PulseRecording.of(arrivals, widths * 1e6, origin_us=first * 10**6)
 
 
-def _from_turing(tree: dict[str, Any], choices: Choices) -> Recording:
+def _from_turing(tree: dict[str, Any], choices: Choices) -> PulseRecording:
     names = entry(entry(tree, "metadata", dict, {}), "feature_names", list[str], _TURING_COLUMNS)
     values, shape = _numbers(tree, "data"), np.shape(tree["data"])
     if len(shape) > 1 and len(names) == shape[-1] + 1 and parse_heading(names[-1])[0] == "label":
@@ -147,7 +162,7 @@ def _from_turing(tree: dict[str, Any], choices: Choices) -> Recording:
     return _from_arrays(names, columns.__getitem__, stated)
 
 
-def follow_text(lines: Iterable[str], choices: Choices, pulses: int) -> Iterator[Recording]:
+def follow_text(lines: Iterable[str], choices: Choices, pulses: int) -> Iterator[PulseRecording]:
     """Each train's pulses in runs of so many, as soon as each run has come."""
     table = TextTable(lines, choices)
     place = table.columns.places.get("train")

@@ -1,6 +1,7 @@
 """Name the emitter of a pulse train, with a compiled spiking network."""
 
 import math
+from collections.abc import Iterable, Iterator
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -11,9 +12,11 @@ from spikeport.graph import Program
 from spikeport.graph.spk import read_program
 from spikeport.neuro_sim.run import run
 from spikeport.neuro_sim.stream import Stream
+from spikeport.pulses.columns import Choices
 from spikeport.pulses.encoding import Encoder, encode_pulse
 from spikeport.pulses.library import Library
-from spikeport.pulses.recording import Recording
+from spikeport.pulses.reading import follow_text
+from spikeport.pulses.recording import PulseRecording
 from spikeport.support.errors import DamageError, DataError, ModelError, SpikeportError
 from spikeport.support.files import PathLike, shipped_or_file
 from spikeport.support.metrics import UNKNOWN
@@ -123,7 +126,7 @@ class Recognizer:
             chosen & (scores > 0) & (counts >= FEWEST_PULSES) & (np.array(self.classes) != UNKNOWN)
         )
 
-    def recognize(self, recording: Recording, window: int | None = None) -> list[Recognition]:
+    def recognize(self, recording: PulseRecording, window: int | None = None) -> list[Recognition]:
         """One answer for each named train, or for a short recording. A long one is answered window
         by window, and with `window` everything is. A train's last window also takes what is left.
         """
@@ -146,6 +149,13 @@ class Recognizer:
         names = [recording.names and recording.names[each] for each in train.tolist()]
         begins, lasts = recording.arrivals[firsts], recording.arrivals[firsts + counts - 1]
         return self.described(scores, counts, names, recording.origin_us, begins, lasts)
+
+    def follow(
+        self, lines: Iterable[str], choices: Choices, window: int | None = None
+    ) -> Iterator[Recognition]:
+        """Answer for each window of a text table, as soon as its lines have come."""
+        for part in follow_text(lines, choices, self.window if window is None else window):
+            yield from self.recognize(part, window)
 
     def described(
         self,

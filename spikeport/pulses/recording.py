@@ -9,7 +9,7 @@ from spikeport.support.errors import DataError
 
 
 @dataclass(frozen=True, eq=False)
-class Recording:
+class PulseRecording:
     """Pulses sorted by train and time. Train t lies from `starts[t]` to `starts[t + 1]`.
 
     `arrivals` are microseconds after `origin_us`, so that absolute times keep their precision.
@@ -26,7 +26,7 @@ class Recording:
     @classmethod
     def of(
         cls, arrivals: Any, widths: Any, trains: Any = None, labels: Any = None, origin_us: int = 0
-    ) -> "Recording":
+    ) -> "PulseRecording":
         """From one value a pulse, in microseconds and in any order.
 
         Trains keep the order in which they first appear. Labels count if each train has just one.

@@ -9,7 +9,7 @@ from decimal import Decimal
 import numpy as np
 
 from spikeport.pulses.columns import Choices, Columns, find_columns, parse_heading, with_units
-from spikeport.pulses.recording import Recording
+from spikeport.pulses.recording import PulseRecording
 from spikeport.support.errors import DataError
 
 _SEPARATORS = ",;\t| "
@@ -78,7 +78,7 @@ class TextTable:
                 )
             yield self._skipped + reader.line_num, cells + [""] * (size - len(cells))
 
-    def recording(self, rows: Iterable[tuple[int, list[str]]]) -> Recording:
+    def recording(self, rows: Iterable[tuple[int, list[str]]]) -> PulseRecording:
         lines: list[int] = []
         cells: dict[str, list[str]] = {role: [] for role in self.columns.places}
         wanted = [(cells[role].append, place) for role, place in self.columns.places.items()]
@@ -107,7 +107,7 @@ class TextTable:
             raise DataError(
                 f"line {lines[trains.index('')]} does not say which train it belongs to."
             )
-        return Recording.of(arrivals, widths, trains, labels, origin_us)
+        return PulseRecording.of(arrivals, widths, trains, labels, origin_us)
 
 
 def _refusing_bad_lines(reader: Iterator[list[str]]) -> Iterator[list[str]]:

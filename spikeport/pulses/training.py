@@ -16,12 +16,12 @@ from spikeport.pulses.encoding import Encoder
 from spikeport.pulses.examples import Examples
 from spikeport.pulses.library import PAPER_LIBRARY, Library
 from spikeport.pulses.recognizer import PRESENT_RATE, Recognizer
-from spikeport.pulses.recording import Recording
+from spikeport.pulses.recording import PulseRecording
 from spikeport.pulses.simulator import PulseTrains, Receiver, simulate_interleaved, simulate_trains
-from spikeport.pulses.strangers import KINDS, simulate_strangers
+from spikeport.pulses.unknown_emitters import KINDS, simulate_unknown
 from spikeport.support.errors import DataError, check_choice
 from spikeport.support.metrics import UNKNOWN
-from spikeport.train.loop import Run, fingerprint, fit, pick_device, seeded
+from spikeport.train.loop import Run, fingerprint, optimize, pick_device, seeded
 
 WINDOW = 40
 _CALIBRATION_TRAINS = 1000
@@ -31,7 +31,7 @@ _CALIBRATION_TRAINS = 1000
 class Recipe:
     """Each train's noise rates are drawn from zero up to `missing` and `spurious`.
 
-    `strangers` is the share of a batch that teaches the answer "unknown".
+    `unknown_share` is the share of a batch that teaches the answer "unknown".
     """
 
     hidden: tuple[int, ...]
@@ -43,17 +43,17 @@ class Recipe:
     as_paper: bool = False
     direct: bool = False
     tolerant: bool = False
-    strangers: float = 0.0
+    unknown_share: float = 0.0
     interleaved: bool = False
 
 
 _PAPER = Recipe((128, 128), 1500, 0.5, 0.5, batch=64, rate=1e-3, as_paper=True)
 RECIPES = {
-    "default": Recipe((128, 64), 8000, 0.65, 1.0, tolerant=True, strangers=0.3),
+    "default": Recipe((128, 64), 8000, 0.65, 1.0, tolerant=True, unknown_share=0.3),
     "paper": _PAPER,
     "direct": replace(_PAPER, steps=4000, direct=True),
     "tiny": Recipe((13,), 8000, 0.85, 2.0),
-    "interleaved": Recipe((256, 64), 6000, 0.35, 0.35, strangers=0.05, interleaved=True),
+    "interleaved": Recipe((256, 64), 6000, 0.35, 0.35, unknown_share=0.05, interleaved=True),
 }
 
 
@@ -61,20 +61,22 @@ class PulseTask:
     """One recipe on one source of trains."""
 
     def __init__(
-        self, source: Library | Recording = PAPER_LIBRARY, recipe: str = "default"
+        self, source: Library | PulseRecording = PAPER_LIBRARY, recipe: str = "default"
     ) -> None:
         check_choice("recipe", recipe, RECIPES)
         self.recipe = RECIPES[recipe]
-        self.examples = Examples(source) if isinstance(source, Recording) else None
+        self.examples = Examples(source) if isinstance(source, PulseRecording) else None
         self.library = self.examples.outline if self.examples else cast(Library, source)
         if self.examples and not self.recipe.tolerant:
             raise DataError(
                 f"Recordings take the default recipe; {recipe} needs an emitter library."
             )
-        as_published = source == PAPER_LIBRARY and not self.recipe.strangers
+        as_published = source == PAPER_LIBRARY and not self.recipe.unknown_share
         encoder = Encoder() if as_published else Encoder.for_library(self.library)
         self.encoder = replace(encoder, direct=self.recipe.direct)
-        self.classes = self.library.names + [UNKNOWN] * self.recipe.tolerant
+        self.classes = (
+            [*self.library.names, UNKNOWN] if self.recipe.tolerant else self.library.names
+        )
         self.identity = fingerprint(self.recipe, *vars(source).values())
 
     def draw(self, rng: np.random.Generator, trains: int) -> PulseTrains:
@@ -84,8 +86,8 @@ class PulseTask:
         if recipe.tolerant and rng.random() < 0.15:
             pulses = int(rng.integers(WINDOW // 4, WINDOW))
         noise = (0.0, recipe.missing), (0.0, recipe.spurious)
-        strangers = round(trains * recipe.strangers)
-        size = trains - strangers, pulses
+        unknown = round(trains * recipe.unknown_share)
+        size = trains - unknown, pulses
         if self.examples:
             known = self.examples.draw(rng, *size)
         elif recipe.interleaved:
@@ -93,16 +95,16 @@ class PulseTask:
         else:
             error: Any = "tolerance" if recipe.tolerant else 0.0
             known = simulate_trains(*size, *noise, seed=rng, library=library, pri_error=error)
-        if not strangers:
+        if not unknown:
             return known
         # An outline's near misses could be the recorded emitters themselves.
         kinds = (
             {kind: KINDS[kind] for kind in ("other pattern", "noise")} if self.examples else KINDS
         )
-        others = simulate_strangers(
-            rng, library, Receiver.of(library, *noise), strangers, pulses, kinds
+        others = simulate_unknown(
+            rng, library, Receiver.of(library, *noise), unknown, pulses, kinds
         )
-        none = np.zeros((strangers, len(self.classes)), bool)
+        none = np.zeros((unknown, len(self.classes)), bool)
         return known + (replace(others, labels=none) if recipe.interleaved else others)
 
     def inputs(self, trains: PulseTrains) -> Tensor:
@@ -138,7 +140,7 @@ class PulseTask:
             )
 
         optimizer = torch.optim.Adam(model.parameters(), recipe.rate, fused=True)
-        fit(
+        optimize(
             model,
             optimizer,
             loss_of,
@@ -160,7 +162,7 @@ class PulseTask:
 
 
 def train_recognizer(
-    source: Library | Recording = PAPER_LIBRARY,
+    source: Library | PulseRecording = PAPER_LIBRARY,
     recipe: str = "default",
     run: Run = Run(),  # noqa: B008 (it is frozen)
     weight_bits: int = 8,

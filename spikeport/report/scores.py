@@ -6,8 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from spikeport.report.plots import label, new_figure
+from spikeport.report.plots import label, new_figure, save_figure
 from spikeport.report.tables import Table, share
+from spikeport.support.files import PathLike
 from spikeport.support.metrics import Scores
 
 _ACROSS = 4
@@ -24,6 +25,10 @@ def scores_table(scores: Scores) -> Table:
             [name, share(recall), share(scores.precision[name]), *(f"{x:,}" for x in counts)]
         )
     return Table(["Class", "Recall", "Precision", *(f"as {name}" for name in named)], rows)
+
+
+def save_confusion(by_title: Mapping[str, Scores], path: PathLike) -> None:
+    save_figure(confusion_figure(by_title), path)
 
 
 def confusion_figure(by_title: Mapping[str, Scores]) -> Any:

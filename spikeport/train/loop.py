@@ -74,7 +74,7 @@ def fingerprint(*settings: Any) -> str:
     return digest.hexdigest()
 
 
-def fit(
+def optimize(
     model: nn.Module,
     optimizer: torch.optim.Optimizer,
     loss_of: Callable[[np.random.Generator], Tensor],

@@ -8,7 +8,7 @@ import pytest
 import torch
 
 import spikeport as sp
-from spikeport.pulses import PulseStream, Recognizer, Recording, evaluate, simulate_trains
+from spikeport.pulses import PulseRecording, PulseStream, Recognizer, evaluate, simulate_trains
 from spikeport.pulses.recognizer import SHIPPED
 from spikeport.pulses.training import PulseTask, train_recognizer
 from spikeport.train import Run
@@ -31,7 +31,7 @@ def test_the_tiny_model_is_right_on_little_energy(noise):
     assert min(*found.scores.recall.values(), *found.scores.precision.values()) > 0.95
 
 
-def test_the_default_model_bears_pri_error_and_knows_strangers():
+def test_the_default_model_bears_pri_error_and_rejects_unknown_emitters():
     found = point("default", 0.5, 0.5, pri_error=0.02)
     assert found.scores.accuracy >= 0.98 and found.strangers_unknown >= 0.9
 
@@ -39,11 +39,12 @@ def test_the_default_model_bears_pri_error_and_knows_strangers():
 @pytest.mark.parametrize(
     "cycle", [[130], [260], [1000], [90, 310], [175, 230], [150, 190, 280], [20]]
 )
-def test_a_hand_made_stranger_is_unknown(cycle):
+def test_a_hand_made_emitter_outside_the_library_is_unknown(cycle):
     arrivals = np.resize(cycle, 40).cumsum() + np.random.default_rng(0).normal(0, 2, 40)
     for width in (2, 3):
         assert (
-            Recognizer().recognize(Recording.of(arrivals, np.full(40, width)))[0].label == "unknown"
+            Recognizer().recognize(PulseRecording.of(arrivals, np.full(40, width)))[0].label
+            == "unknown"
         )
 
 
@@ -80,7 +81,7 @@ def changing_emitters():
 def test_a_long_recording_a_stream_and_a_pipe_give_the_same_windows(cli, monkeypatch):
     arrivals, widths, labels = changing_emitters()
     order = np.random.default_rng(0).permutation(720)
-    answers = Recognizer().recognize(Recording.of(arrivals[order], widths[order]))
+    answers = Recognizer().recognize(PulseRecording.of(arrivals[order], widths[order]))
     assert [each.label for each in answers] == labels and answers[3].start_us == arrivals[120]
 
     stream = PulseStream(Recognizer())
@@ -107,7 +108,7 @@ def test_trains_of_any_length_keep_their_order():
     lengths, trains = [3, 25, 40, 79, 300], simulate_trains(5, 300, seed=3)
     kept, names = np.arange(300) < np.array(lengths)[:, None], np.repeat(list("zyxab"), lengths)
     answers = Recognizer().recognize(
-        Recording.of(trains.arrivals[kept], trains.widths[kept], names)
+        PulseRecording.of(trains.arrivals[kept], trains.widths[kept], names)
     )
     expected = ["unknown", *(str(x + 1) for x in trains.labels[1:])]
     assert [(e.train, e.pulses, e.label) for e in answers] == list(

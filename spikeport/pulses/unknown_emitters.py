@@ -7,10 +7,10 @@ from spikeport.pulses.simulator import PulseTrains, Radars, Receiver, radars_of,
 
 KINDS = {"other pattern": 0.5, "other PRI": 0.25, "other width": 0.1, "noise": 0.15}
 _LONGEST_STAGGER = 6
-_MARGIN = 2.5  # times a tolerance: what lies within it is neither known nor strange
+_MARGIN = 2.5  # times a tolerance: what lies within it is neither known nor unknown
 
 
-def simulate_strangers(
+def simulate_unknown(
     rng: np.random.Generator,
     library: Library,
     receiver: Receiver,
