@@ -106,3 +106,11 @@ def test_shd_files_run_from_the_command_line(cli, tmp_path):
     assert np.array_equal(sp.load_data(tmp_path / "shd.h5", program, 0.01).inputs, expected)
     done = cli("run", tmp_path / "m.spk", tmp_path / "shd.h5", "--bin", 0.01, "--json")
     assert done.json()["steps"] == 3 and "3 steps of 0.01 s" in done.err
+
+
+def test_an_overflow_marker_moves_later_events_and_the_binning_is_announced(tmp_path, caplog):
+    entries = [(1, 2, 128, 0, 100), (0, 240, 0, 0, 0), (3, 4, 0, 0, 200)]
+    (tmp_path / "one.bin").write_bytes(np.array(entries, np.uint8).tobytes())
+    _, steps, polarities, rows, columns = sp.load_data(tmp_path / "one.bin").inputs.indices()
+    assert np.array_equal([steps, polarities, rows, columns], [[0, 8], [1, 0], [2, 4], [1, 3]])
+    assert "binned into 9 steps of 0.001 s" in caplog.text

@@ -83,3 +83,17 @@ def test_any_slow_compilation_is_announced_on_a_terminal(run):
     os.write(terminal, b"end")
     assert os.read(screen, 1000).count(b"Compiling") == 1
     os.close(screen), os.close(terminal)
+
+
+def test_the_engines_key_is_the_same_in_each_process_and_follows_its_constants():
+    def key(change=""):
+        script = f"""
+import spikeport.graph
+{change}
+from spikeport.neuro_sim.engine.kernel import advance
+from spikeport.support.fingerprint import fingerprint
+print(fingerprint(advance))
+"""
+        return subprocess.check_output([sys.executable, "-c", script])
+
+    assert key() == key() != key("spikeport.graph.MAX_COUNT -= 1")

@@ -85,9 +85,7 @@ def load_program(path: Path) -> Program:
 def read_data(path: Path, model: Graph | None, width: float | None, steps: int | None) -> Data:
     from spikeport.data.readers import load_data
 
-    data = load_data(path, model, width, steps)
-    show_notes(data.notes)
-    return data
+    return load_data(path, model, width, steps)
 
 
 def check_apart(output: Path, *inputs: Path | None) -> None:

@@ -51,6 +51,7 @@ def command(
     """Run models, count their operations per layer, and price them."""
     import spikeport as sp
     from spikeport.energy.costs import load_costs
+    from spikeport.graph import check_program
     from spikeport.report.energy_tables import energy_blocks
     from spikeport.report.save import as_data, save_reports
 
@@ -64,32 +65,44 @@ def command(
     for path in outputs.values():
         check_apart(path, *files)
 
-    def measure(model: Path) -> Any:
-        name = model.name if [each.name for each in models].count(model.name) == 1 else str(model)
-        if torch_model.is_factory(model):
-            module, example = torch_model.build_module(model, None)
+    reports, file_names = [], [each.name for each in models]
+    for path in models:
+        if torch_model.is_factory(path):
             inputs = read_data(data, None, bin_width, steps).inputs
-            example = inputs if example is None else example
-            from spikeport.compile.importers.pytorch.cells import has_neurons
-
-            if not has_neurons(module):
-                return sp.energy_report(module, prices, example=example, name=name)
-            graph: Any = sp.from_torch(module, example, graded=graded or None)
+            model, inputs = _from_factory(path, inputs, graded)
         else:
             # Beside a NIR file, its options are not meant for the programs.
-            applies = model.suffix.lower() == ".nir" or len(models) == 1
-            graph = sp.load(model, dt, reset, graded=graded) if applies else sp.load(model)
-            inputs = read_data(data, graph, bin_width, steps).inputs
-        show_notes(graph.notes if model.suffix.lower() != ".spk" else ())
-        return sp.energy_report(
-            sp.simulate(graph, inputs, threads=threads, cluster=cluster), prices, name=name
+            applies = path.suffix.lower() == ".nir" or len(models) == 1
+            model = sp.load(path, dt, reset, graded=graded) if applies else sp.load(path)
+            show_notes(model.notes if path.suffix.lower() != ".spk" else ())
+            inputs = read_data(data, model, bin_width, steps).inputs
+        name = path.name if file_names.count(path.name) == 1 else str(path)
+        reports.append(
+            sp.energy_report(
+                model, prices, example=inputs, name=name, threads=threads, cluster=cluster
+            )
         )
-
-    reports = list(map(measure, models))
-    first = reports[0].result
-    checked = sp.verify(first and first.model, first and first.inputs) if verify else None
+    checked = None
+    if verify:
+        first = reports[0].result
+        if first is None:
+            raise SpikeportError(f"--verify is for a spiking program, and {models[0]} is ordinary.")
+        checked = sp.verify(check_program(first.model, "Verification"), first.inputs)
     for kind, path in outputs.items():
         save_reports(reports, path, checked, kind)
-    lines = [str(checked)] * verify + [f"Wrote {path}" for path in outputs.values()]
+    lines = [str(checked)] if verify else []
+    lines += [f"Wrote {path}" for path in outputs.values()]
     show(as_json, as_data(reports), *energy_blocks(reports, per == "step"), *lines)
     raise typer.Exit(1 if checked is not None and not checked.ok else 0)
+
+
+def _from_factory(path: Path, inputs: Any, graded: bool) -> tuple[Any, Any]:
+    """A spiking module as a Network, with the data; an ordinary one, with its own example."""
+    module, example = torch_model.build_module(path, None)
+    from spikeport.compile.importers.module import from_torch
+    from spikeport.compile.importers.pytorch.cells import has_neurons
+
+    example = inputs if example is None else example
+    if has_neurons(module):
+        return from_torch(module, example, graded=graded or None), inputs
+    return module, example

@@ -12,6 +12,7 @@ from spikeport.graph import Graph
 from spikeport.support.arrays import Archive, map_npy
 from spikeport.support.errors import DamageError, DataError, FileError
 from spikeport.support.files import PathLike, decoded, reading
+from spikeport.support.notes import announce
 from spikeport.support.schema import entry, fits
 
 _NMNIST_SUFFIXES = (".bin", ".bs2")
@@ -69,11 +70,14 @@ def load_data(
             raise FileError(
                 "data must be .npy, .npz, .h5, .bin or .bs2, or a folder of the last two."
             )
-        dt = dt if dt is not None else (model and model.dt) or _USUAL_DT
-        events = Events.from_recordings(recordings, shape, dt, steps)
-        return Data(
-            events, labels, (f"Events are binned into {events.shape[1]:,} steps of {dt:g} s.",)
+        width = dt if dt is not None else (model and model.dt) or _USUAL_DT
+        events = Events.from_recordings(recordings, shape, width, steps)
+        data = Data(
+            events, labels, (f"Events are binned into {events.shape[1]:,} steps of {width:g} s.",)
         )
+    if dt is None or steps is None:
+        announce(data.notes)
+    return data
 
 
 def _with_samples(frames: np.ndarray) -> np.ndarray:

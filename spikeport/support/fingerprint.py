@@ -46,7 +46,7 @@ def _parts(value: Any) -> list[object]:
     if isinstance(value, _Intrinsic):
         return [value._defn]
     if isinstance(value, FunctionType | type):
-        if value.__module__ and value.__module__.partition(".")[0] in _VERSIONED:
+        if _is_versioned(value.__module__):
             return [value.__module__, value.__qualname__]
         source = _source(getattr(sys.modules.get(value.__module__), "__file__", None))
         return [source, *(_function_parts(value) if isinstance(value, FunctionType) else [])]
@@ -68,7 +68,17 @@ def _parts(value: Any) -> list[object]:
         return list(value)
     if is_dataclass(value):
         return [type(value), *(getattr(value, each.name) for each in fields(value))]
-    return [value.__wrapped__ if hasattr(value, "__wrapped__") else repr(value)]
+    if hasattr(value, "__wrapped__"):
+        return [value.__wrapped__]
+    if " at 0x" not in (text := repr(value)):
+        return [text]
+    # An address differs in each process.
+    return [type(value), None if _is_versioned(type(value).__module__) else vars(value)]
+
+
+def _is_versioned(module: str | None) -> bool:
+    """Its version is part of every kernel's key, so its insides need not be."""
+    return (module or "").partition(".")[0] in _VERSIONED
 
 
 def _function_parts(function: FunctionType) -> Iterator[object]:
@@ -88,7 +98,7 @@ def _named(space: dict[str, Any], names: list[str], entered: set[str]) -> Iterat
         if isinstance(value, dict) and not name.isupper() and "__file__" in space:
             # A table that is filled at run time, by any of the modules around it.
             yield [_source(str(x)) for x in sorted(Path(space["__file__"]).parent.glob("*.py"))]
-        elif isinstance(value, ModuleType) and value.__name__.partition(".")[0] not in _VERSIONED:
+        elif isinstance(value, ModuleType) and not _is_versioned(value.__name__):
             if value.__name__ not in entered:
                 yield from _named(vars(value), names, entered | {value.__name__})
         else:

@@ -108,3 +108,14 @@ def test_the_gr_pdw_layout_across_a_second(tmp_path):
         file["toa_fine"] = [3_999_000, 3_999_701, 4502]
         file["pulse_width_secs"] = np.array(WIDTHS) * 1e-6
     assert_read(read_pulses(tmp_path / "x.hdf5"))
+
+
+@pytest.mark.parametrize("more", [[], ["Class"]])
+def test_a_turing_file_with_its_other_names(tmp_path, more):
+    with h5py.File(tmp_path / "config.h5", "w") as file:
+        file["data"] = [[500.0 * pulse, 9000, 2, 10, -80] for pulse in range(6)]
+        file["labels"] = np.zeros((6, 1), np.int8)
+        names = ["UTCTime", "RF", "PulseWidth", "AOA", "PA", *more]
+        file["metadata/feature_names"] = np.array(names, "S")
+    found = read_pulses(tmp_path / "config.h5")
+    assert found.arrivals.tolist() == list(range(0, 3000, 500)) and set(found.widths) == {2}

@@ -183,3 +183,14 @@ def test_training_goes_on_after_an_interruption_as_if_there_had_been_none(tmp_pa
     assert seen == list(range(1, 13)) and torch.equal(resumed.fc1.weight, straight.fc1.weight)
     with pytest.raises(sp.SpikeportError, match="other settings or data"):
         task.train(Run(12, seed=1, checkpoint=checkpoint))
+
+
+@pytest.mark.filterwarnings("error::spikeport.SpikeportWarning")
+@pytest.mark.parametrize("model", ["default", "paper", "tiny", "interleaved"])
+def test_the_longest_window_gives_one_answer_both_ways_and_no_warning(model):
+    recognizer, trains = Recognizer(model), simulate_trains(1, 10_000, 0.2, 0.2, seed=0)
+    arrivals, widths = trains.arrivals[0], np.maximum(trains.widths[0], 0)
+    stream = PulseStream(recognizer, 10_000)
+    *_, streamed = map(stream.push, arrivals.tolist(), widths.tolist())
+    (whole,) = recognizer.recognize(PulseRecording.of(arrivals, widths), 10_000)
+    assert streamed.rates == whole.rates

@@ -10,7 +10,14 @@ import scipy.signal
 import sigmf
 
 from benchmarks.scenes import named_rightly, scene
-from spikeport.cnn_edge import CLASSES, Classifier, IqRecording, recognize, simulate_records
+from spikeport.cnn_edge import (
+    CLASSES,
+    Classifier,
+    IqRecording,
+    read_iq,
+    recognize,
+    simulate_records,
+)
 from spikeport.cnn_edge.waveforms import noise, other_envelope, received
 
 
@@ -183,3 +190,23 @@ def test_recognizing_needs_no_torch(recorded):
     ]
     done = subprocess.run(command, capture_output=True, text=True, check=True)
     assert "chaotic" in done.stdout and "| torch" not in done.stderr
+
+
+@pytest.mark.parametrize("headers", [(4, 4, 4), (0, 12, 0), (3, 0, 16)])
+def test_sigmf_headers_between_captures_are_no_samples(tmp_path, headers):
+    samples, starts = (np.arange(900) * (1 + 2j)).astype("<c8"), (0, 200, 650)
+    parts = zip(headers, np.split(samples, starts[1:]), strict=True)
+    (tmp_path / "a.dat").write_bytes(b"".join(b"H" * size + x.tobytes() for size, x in parts))
+    header = {"core:datatype": "cf32_le", "core:version": "1.2.0", "core:dataset": "a.dat"}
+    captures = [
+        {"core:sample_start": start, "core:header_bytes": size}
+        for start, size in zip(starts, headers, strict=True)
+    ]
+    open_ended = [{"core:sample_start": start} for start in (100, 700)]
+    (tmp_path / "a.sigmf-meta").write_text(
+        json.dumps({"global": header, "captures": captures, "annotations": open_ended})
+    )
+    recording = read_iq(tmp_path / "a.sigmf-meta")
+    for start, end in ((0, 900), (199, 201), (300, 400), (650, 900)):
+        assert np.array_equal(recording.read(start, end), samples[start:end])
+    assert recording.annotated == [(100, 200), (700, 900)]
