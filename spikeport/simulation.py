@@ -50,7 +50,7 @@ def simulate(
         except DataError:
             samples.check()  # a worker numbers the samples of its own part from zero
             raise
-    for message in overflow_warnings(result.overflows):
+    for message in overflow_warnings(result.overflows, model):
         warnings.warn(message, SpikeportWarning, stacklevel=2)
     return result
 

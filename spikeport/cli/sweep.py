@@ -45,17 +45,21 @@ def command(
     )
     rows = []
     for width, each in swept.items():
-        last = next(layer for layer in each.layers if layer.name == network.output)
         rows.append(
             [
                 str(width),
                 *map(
                     share,
-                    (last.agreement, each.same_class, each.float_accuracy, each.integer_accuracy),
+                    (
+                        each.score_agreement,
+                        each.same_class,
+                        each.float_accuracy,
+                        each.integer_accuracy,
+                    ),
                 ),
             ]
         )
     table = Table(
-        ["Bits", "Output agreement", "Same class", "Float accuracy", "Integer accuracy"], rows
+        ["Bits", "Score agreement", "Same class", "Float accuracy", "Integer accuracy"], rows
     )
     show(as_json, [{"bits": width} | each.to_dict() for width, each in swept.items()], table)

@@ -4,15 +4,26 @@ from dataclasses import replace
 
 import numpy as np
 
-from spikeport.graph import IntegerPopulation, Network, Population, Program, Projection
+from spikeport.graph import (
+    Input,
+    IntegerPopulation,
+    Network,
+    Population,
+    Program,
+    Projection,
+    encoding,
+    linear,
+)
 from spikeport.graph.program import DECAY_UNITY, STATE_LIMIT, STATE_SHIFT
 
 
 def dequantize(program: Program) -> Network:
+    projections = [_float_projection(program, each) for each in program.projections]
+    populations = map(float_population, program.populations)
     return Network(
         program.input,
-        tuple(map(float_population, program.populations)),
-        tuple(_float_projection(program, each) for each in program.projections),
+        tuple(_less_offset(each, program.input, projections) for each in populations),
+        tuple(projections),
         program.output,
         program.dt,
         program.notes,
@@ -45,12 +56,21 @@ def float_population(integers: IntegerPopulation) -> Population:
 
 
 def _float_projection(program: Program, projection: Projection) -> Projection:
-    source = program.node(projection.source)
+    source, weights = program.node(projection.source), projection.weights
+    step = 2.0 ** (projection.exponent + STATE_SHIFT) / program.population(projection.target).scale
     sent = source.message_scale if isinstance(source, IntegerPopulation) else source.scale
-    step = (
-        2.0 ** (projection.exponent + STATE_SHIFT)
-        * sent
-        / program.population(projection.target).scale
-    )
-    weights = replace(projection.weights, values=projection.weights.values * step)
+    if np.ndim(sent):
+        weights = linear.times_sources(weights, encoding.by_input(source, sent) * step)
+    else:
+        weights = replace(weights, values=weights.values * (step * sent))
     return replace(projection, weights=weights, exponent=0)
+
+
+def _less_offset(population: Population, port: Input, projections: list[Projection]) -> Population:
+    """A Network gets its input as it is, so its biases take the port's offset away."""
+    if not np.any(port.offset):
+        return population
+    offset = np.broadcast_to(port.offset, port.shape).ravel()
+    own = (p for p in projections if (p.source, p.target) == (port.name, population.name))
+    added = sum(linear.apply(each.weights, offset) for each in own)
+    return replace(population, current_bias=population.current_bias - added)

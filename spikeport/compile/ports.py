@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from spikeport.compile.input_range import expecting
 from spikeport.graph import MAX_COUNT, Input
 from spikeport.support.errors import DataError
 
@@ -18,4 +19,4 @@ def port_for(port: Input, data: np.ndarray, graded: bool | None = None) -> Input
         graded = port.graded or fractions or least < 0 or most > MAX_COUNT
     if not graded or port.categories:
         return replace(port, graded=False, scale=1.0)
-    return port.graded_up_to(max(most, -least))
+    return expecting(port, data)

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from spikeport.data.events import Events
-from spikeport.graph import MAX_COUNT, Graph, Input, Program
+from spikeport.graph import MAX_COUNT, Graph, Input, Program, encoding
 from spikeport.support.errors import DataError
 
 MAX_STEPS = 2**31 - 1
@@ -38,19 +38,25 @@ def frames_for(graph: Graph, frames: np.ndarray) -> np.ndarray:
             raise DataError(f"{port.name}: the input holds NaN or infinity.")
         if not isinstance(graph, Program):
             return np.ascontiguousarray(frames, np.float32)
-        scaled = np.rint(np.multiply(frames, port.scale, dtype=np.float64))
-        peak = np.abs(scaled).max()
-        if peak > MAX_COUNT:
-            raise DataError(
-                f"{port.name}: a value of size {peak / port.scale:g} is beyond the "
-                f"{MAX_COUNT / port.scale:g} that this program's input holds.\n"
-                "Compile it again with calibration data of this range."
-            )
-        return scaled.astype(np.float32, order="C")
+        integers = encoding.encode(port, frames)
+        if max(integers.max(), -integers.min()) > MAX_COUNT:
+            raise _out_of_range(port, frames, integers)
+        return integers.astype(np.float32, order="C")
     if frames.dtype in (np.bool_, np.uint8):
         return np.ascontiguousarray(frames).view(np.uint8)
     with np.errstate(over="ignore"):
         return np.ascontiguousarray(frames, np.float32)
+
+
+def _out_of_range(port: Input, frames: np.ndarray, integers: np.ndarray) -> DataError:
+    worst = np.unravel_index(np.abs(integers).argmax(), integers.shape)
+    ends = (encoding.decode(port, np.full(port.size, end)) for end in (-MAX_COUNT, MAX_COUNT))
+    least, most = (each[worst[-1]] for each in ends)
+    return DataError(
+        f"{port.name}: {frames[worst]:g} in channel {worst[-1]} is beyond the {least:g} to "
+        f"{most:g} that this program's input holds.\n"
+        "Clip the input, or compile again with calibration data in which such values are common."
+    )
 
 
 def check_counts(graph: Graph, frames: np.ndarray, first_row: int, steps: int) -> None:
@@ -159,6 +165,11 @@ class Samples:
     def part(self, begin: int, end: int, every: int = 1) -> Any:
         """Samples `begin` to `end`, as inputs."""
         return self._array[begin:end:every]
+
+    def as_given(self) -> np.ndarray:
+        """All samples as an array, in which a held frame is there once."""
+        array = np.asarray(self._array)
+        return array[:, :1] if self.graph.input.held and not array.strides[1] else array
 
     def chosen(self, numbers: np.ndarray) -> Any:
         self.check()

@@ -118,7 +118,7 @@ class EnergyAccount:
     @property
     def warnings(self) -> list[str]:
         """Why the counts may not be those of the model as it was trained."""
-        return overflow_warnings(self.result.overflows) if self.result else []
+        return overflow_warnings(self.result.overflows, self.result.model) if self.result else []
 
     def to_dict(self) -> dict[str, Any]:
         rows = (*self.layers, self.total)

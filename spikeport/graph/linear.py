@@ -22,6 +22,23 @@ def apply(weights: Weights, values: np.ndarray) -> np.ndarray:
     return (weights.to_matrix() @ rows.T).T.reshape(*values.shape[:-1], -1)
 
 
+def largest_by_source(weights: Weights) -> np.ndarray:
+    """The size of each source's largest weight. The pixels of a channel share theirs."""
+    if isinstance(weights, Dense):
+        return np.asarray(np.abs(weights.values).max(axis=0))
+    if isinstance(weights, Sparse):
+        return np.asarray(abs(weights.to_matrix()).max(axis=0).toarray()).ravel()
+    by_channel = np.abs(weights.by_input_channel()).max(axis=(1, 2))
+    return np.repeat(by_channel, math.prod(weights.input_shape[1:]))
+
+
+def times_sources(weights: Weights, factors: np.ndarray) -> Weights:
+    """The map that first multiplies each source by its factor."""
+    if isinstance(weights, Dense):
+        return Dense(weights.values * factors)
+    return compose(weights, Sparse.diagonal(factors))
+
+
 def compose(second: Weights, first: Weights) -> Weights:
     """The one map that does `first`, then `second`."""
     if isinstance(second, Convolution) and isinstance(first, Convolution):

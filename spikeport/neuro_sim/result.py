@@ -178,10 +178,20 @@ def in_model_units(graph: Graph, output: np.ndarray) -> np.ndarray:
     return output
 
 
-def overflow_warnings(overflows: dict[str, Overflows]) -> list[str]:
-    return [
-        f"{name}: synaptic input left 16 bits {each.wide_sums:,} times and the current wrapped "
-        f"{each.wraps:,} times. Compile again with data like this as calibration."
-        for name, each in overflows.items()
-        if each.wide_sums or each.wraps
-    ]
+def overflow_warnings(overflows: dict[str, Overflows], model: Graph) -> list[str]:
+    """Saturation is left out where calibration saw it, and found that it changed no spike."""
+    record = model.metadata.get("quantization")
+    harmless = record.get("harmless_saturation", ()) if isinstance(record, dict) else ()
+    messages = []
+    for name, each in overflows.items():
+        counts = {
+            "synaptic input left 16 bits": each.wide_sums,
+            "the current wrapped": each.wraps,
+            "the voltage saturated": 0 if name in harmless else each.saturations,
+        }
+        if found := [f"{what} {count:,} times" for what, count in counts.items() if count]:
+            messages.append(
+                f"{name}: {' and '.join(found)}. "
+                "Compile again with data like this, and as long, as calibration."
+            )
+    return messages

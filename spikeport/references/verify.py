@@ -118,7 +118,7 @@ def verify(
 
     overall = run(program, given.part(0, min(each.samples for each in comparisons)))
     spikes = {p.name: overall.counts[p.name].spikes for p in program.populations if not p.graded}
-    messages = _silence_warnings(spikes) + overflow_warnings(overall.overflows)
+    messages = _silence_warnings(spikes) + overflow_warnings(overall.overflows, program)
     for message in messages:
         warnings.warn(message, SpikeportWarning, stacklevel=2)
     return Verification(tuple(comparisons), given.count, spikes, tuple(messages))

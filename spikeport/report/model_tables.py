@@ -66,6 +66,10 @@ def fidelity_blocks(fidelity: Fidelity, data: str, proved: Sequence[str]) -> lis
     summary = (
         f"On {fidelity.samples:,} {data} samples, {share(fidelity.same_class)} get the same class."
     )
+    if fidelity.score_agreement is not None:
+        summary += f" The scores agree to {share(fidelity.score_agreement)}."
+    if fidelity.input_error:
+        summary += f" Rounding at the input port adds an error of {share(fidelity.input_error)}."
     if fidelity.float_accuracy is not None:
         summary += (
             f" Accuracy is {share(fidelity.float_accuracy, 2)} in float and "

@@ -7,6 +7,7 @@ import jinja2
 import numpy as np
 
 from spikeport.compile.quantize.fidelity import Fidelity
+from spikeport.compile.quantize.proof import proved_layers
 from spikeport.energy.account import EnergyAccount
 from spikeport.energy.activity import SATURATED_RATE, LayerActivity, measure_activity
 from spikeport.graph import Graph, Input, Program
@@ -69,7 +70,7 @@ def _section(report: EnergyAccount) -> dict[str, Any]:
         estimate = fit(model)
         section["fit"] = [model_table(model, estimate), str(estimate)]
         if measured := Fidelity.of(model):
-            proved = model.metadata["quantization"].get("overflow_proved", [])
+            proved = proved_layers(model)
             section["fidelity"] = fidelity_blocks(measured, "calibration", proved)
     return section
 

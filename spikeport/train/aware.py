@@ -1,6 +1,5 @@
 """Quantization-aware training. The forward pass is the compiled Program, run on the engine."""
 
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -11,14 +10,18 @@ from spikeport.compile.importers.module import from_torch
 from spikeport.compile.quantize.layer import IntegerLayer, Rounded
 from spikeport.compile.quantize.quantize import prepare
 from spikeport.compile.quantize.quantizer import Quantizer
+from spikeport.compile.quantize.search import LayerSearch
 from spikeport.data.samples import checked_frames
-from spikeport.graph import Network, Program
+from spikeport.graph import Network, Program, encoding
 from spikeport.simulation import simulate
 from spikeport.support.errors import ModelError
 from spikeport.support.files import PathLike
+from spikeport.support.notes import announce
 from spikeport.targets.target import Target
 from spikeport.train.replay import replay
 from spikeport.train.surrogates import FastSigmoid, Surrogate
+
+_GAIN_LEEWAY = 1.5
 
 
 class QuantizationAware(nn.Module):
@@ -38,12 +41,13 @@ class QuantizationAware(nn.Module):
     ) -> None:
         super().__init__()
         network = from_torch(model, calibration) if isinstance(model, nn.Module) else model
-        self.network, chip = prepare(network, calibration, weight_bits, target)
+        self.network, chip, calibration = prepare(network, calibration, weight_bits, target)
+        announce(self.network.notes[len(network.notes) :])
         self.surrogate = surrogate
         self._quantizer = Quantizer(self.network, chip, calibration)
-        first = self._quantizer.layers(weight_bits, keep_searches=True)
+        first, searches, _ = self._quantizer.solve(weight_bits, keep_searches=True)
         self.layers: Any = nn.ModuleList(
-            _Layer(layer, self._quantizer.searches[name]) for name, layer in first.items()
+            _Layer(layer, searches[name]) for name, layer in first.items()
         )
 
     def program(self) -> Program:
@@ -61,17 +65,18 @@ class QuantizationAware(nn.Module):
         for layer, rounded in zip(self.layers, integers, strict=True):
             weights[rounded.population.name] = layer.straight_through(rounded)
             biases[rounded.population.name] = layer.bias
-        frames = checked_frames(program, inputs) / np.float32(program.input.scale)
-        port = torch.from_numpy(frames).to(device)
-        return replay(self.network, result, port, weights, biases, self.surrogate)
+        network = self._quantizer.network
+        frames = encoding.decode(network.input, checked_frames(program, inputs))
+        port = torch.from_numpy(frames).to(device, torch.float32)
+        return replay(network, result, port, weights, biases, self.surrogate)
 
 
 class _Layer(nn.Module):
     """Float weights behind one layer's integers, in the float model's units."""
 
-    def __init__(self, first: IntegerLayer, search: Any) -> None:
+    def __init__(self, first: IntegerLayer, search: LayerSearch) -> None:
         super().__init__()
-        self.first, self.search, self.margin = first, search, search.margin
+        self.first, self.search = first, search
         self.scales = [search.scales[each.source] for each in search.incoming]
         self.weights = nn.ParameterList()
         for origin, (projection, rounded) in enumerate(
@@ -81,7 +86,9 @@ class _Layer(nn.Module):
             slack = 0.2 * min(part.grid.step for part in first.parts if part.origin == origin)
             start = np.clip(projection.weights.values, rounded - slack, rounded + slack)
             self.weights.append(torch.tensor(start * self.scales[origin], dtype=torch.float32))
-        self.bias = nn.Parameter(torch.zeros(first.population.size)) if search.biased else None
+        self.bias = (
+            nn.Parameter(torch.zeros(first.population.size)) if search.rules.biased else None
+        )
         # The readers of a voltage rely on its scale.
         fixed = first.population.graded and search.is_read
         self.log_step = nn.Parameter(torch.zeros(()), requires_grad=not fixed)
@@ -98,13 +105,11 @@ class _Layer(nn.Module):
             Rounded.of(part.projection, part.origin, values[part.origin], part.grid.times(ratio))
             for part in self.first.parts
         ]
-        population = self.first.source
+        correction = self.first.correction
         if self.bias is not None:
-            bias = population.current_bias + self.bias.numpy(force=True)
-            population = replace(population, current_bias=bias)
-        self.search.margin = self.margin * max(ratio, 1)
-        layer: IntegerLayer = self.search.build(population, parts)
-        return layer
+            correction = correction + self.bias.numpy(force=True)
+        # Coarser steps lower the gain. Finer ones must not raise it much: that would cost room.
+        return self.search.build(parts, correction, max(ratio, 1), self.first.gain * _GAIN_LEEWAY)
 
     def straight_through(self, layer: IntegerLayer) -> list[Tensor]:
         """The rounded weights, with gradients for the float ones and the step (the LSQ method)."""

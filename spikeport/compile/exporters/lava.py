@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from spikeport.graph import Dense, IntegerPopulation, Program, Projection, scoring
+from spikeport.graph import Dense, IntegerPopulation, Program, Projection, encoding, scoring
 from spikeport.graph.program import REGISTERS, has_both_signs
 from spikeport.support.errors import FileError
 from spikeport.support.files import PathLike, draft_beside
@@ -19,6 +19,7 @@ from spikeport.targets.retime import Schedule, retime
 _SOURCE = Path(__file__).parent / "lava_package"
 _COPIED = {
     **{name: _SOURCE / name for name in ("__init__.py", "model.py", "run.py", "README.md")},
+    "encoding.py": Path(encoding.__file__),
     "scoring.py": Path(scoring.__file__),
 }
 _GRAPH = "graph.json"

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from spikeport.compile.quantize.layer import IntegerLayer
-from spikeport.compile.quantize.quantizer import Quantizer
+from spikeport.compile.quantize.quantizer import Quantizer, Solution
 from spikeport.neuro_sim.run import run
 from spikeport.support.errors import ModelError
 from spikeport.targets.fit import weight_bytes
@@ -17,13 +17,18 @@ _LEAST_SAVING = 1e-3
 
 def shrink(
     quantizer: Quantizer, bits: int, judged: Any, labels: np.ndarray | None, points: float
-) -> dict[str, IntegerLayer]:
+) -> Solution:
     """Step by step, take from the costliest layer a bit or a share of its weights.
 
     `judged` are samples that the quantizer has not seen. Every one of them that the float model
     gets right and the program gets wrong counts as lost; lucky gains count for nothing.
     """
-    expected = run(quantizer.network, judged).predictions
+    if quantizer.source.score_count == 1:
+        raise ModelError(
+            "The model has one score, so it picks no class and has no accuracy to spend.\n"
+            "Choose the weight bits yourself; `sweep` shows what each width costs."
+        )
+    expected = run(quantizer.source, judged).predictions
     right = expected == (expected if labels is None else labels)
 
     def measure(layers: dict[str, IntegerLayer]) -> tuple[float, np.ndarray]:
@@ -39,7 +44,7 @@ def shrink(
         ]
         return 100 * float(np.mean(right & (result.predictions != expected))), np.array(costs)
 
-    layers = quantizer.layers(bits, keep_searches=True)
+    layers, searches, harmless = quantizer.solve(bits, keep_searches=True)
     lost, costs = measure(layers)
     if lost > points:
         raise ModelError(
@@ -50,7 +55,7 @@ def shrink(
     names = list(layers)
     settings = dict.fromkeys(names, (bits, 0))
     # Another scale for a layer that sends its voltage would change what its readers get.
-    free = [n for n, s in quantizer.searches.items() if s.population.firing or not s.is_read]
+    free = [n for n, s in searches.items() if s.population.firing or not s.is_read]
     moves = [(name, change) for name in free for change in ((-1, 0), (0, 1))]
 
     def promise(move: tuple[str, tuple[int, int]]) -> float:
@@ -65,11 +70,12 @@ def shrink(
             moves.remove(move)
             continue
         quantizer.on_layer(name)
-        layer = quantizer.searches[name].solve(width, _SPARSITIES[level], thorough=False)
+        layer = searches[name].solve(width, _SPARSITIES[level], thorough=False)
         trial = layers | {name: layer}
         lost, trial_costs = measure(trial)
-        if lost > points or quantizer.overflowing(trial):
+        if lost > points or (overflowing := quantizer.overflowing(trial)).harmful:
             moves.remove(move)
         else:
             layers, costs, settings[name] = trial, trial_costs, (width, level)
-    return layers
+            harmless = overflowing.harmless
+    return Solution(layers, searches, harmless)

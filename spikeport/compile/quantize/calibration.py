@@ -1,80 +1,118 @@
 """Run one layer on what the calibration data makes the layers before it send."""
 
-from dataclasses import replace
-from typing import Any
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from spikeport.compile.quantize.fidelity import agreement, differences
-from spikeport.compile.quantize.layer import IntegerLayer, Peaks
-from spikeport.data.samples import checked_frames
-from spikeport.graph import Graph, Input, Network, Population, Program, Projection, Sparse
+from spikeport.compile.quantize.layer import IntegerLayer
+from spikeport.graph import Graph, Input, Network, Neurons, Population, Program, Projection, Sparse
+from spikeport.neuro_sim.result import Trace
 from spikeport.neuro_sim.run import run
 
 _MOST_VALUES = 2**27  # of neurons times steps, held in memory
 _MOST_STEPS = 2**16  # of all samples together; more would add time, but no precision
 _WINDOW = 25
+_RATE_TOLERANCE = 0.05  # a firing rate that is off by this share doubles a layer's error
 
 
+def most_steps(network: Network) -> int:
+    """How many steps, of all samples together, to calibrate on."""
+    size = sum(node.size for node in network.nodes.values())
+    return max(min(_MOST_VALUES // size, _MOST_STEPS), 1)
+
+
+def float_activity(network: Network, frames: np.ndarray) -> dict[str, np.ndarray]:
+    """What each node sends, as (samples, steps, neurons)."""
+    traces = run(network, frames, record="all", record_state=False).traces
+    activity = {name: _compact(trace.output) for name, trace in traces.items()}
+    return activity | {network.input.name: frames}
+
+
+@dataclass(frozen=True)
 class Calibration:
-    """`in_float` and `in_integers` hold what each node sends, as (samples, steps, neurons)."""
+    """The data of the layer `name`: what all nodes send in float, and its sources in integers."""
 
-    def __init__(self, network: Network, inputs: Any) -> None:
-        self.network = network
-        size = sum(node.size for node in network.nodes.values())
-        frames = checked_frames(network, inputs, max(min(_MOST_VALUES // size, _MOST_STEPS), 1))
-        traces = run(network, frames, record="all", record_state=False).traces
-        port = network.input
-        self.in_float = {name: _compact(trace.output) for name, trace in traces.items()}
-        self.in_float[port.name] = frames = _compact(frames)
-        self.in_integers = {port.name: np.rint(frames * port.scale) if port.graded else frames}
+    network: Network
+    name: str
+    in_float: Mapping[str, np.ndarray]
+    in_integers: Mapping[str, np.ndarray]
 
-    def sent(self, name: str, scale: float) -> np.ndarray:
-        """Round a loop, a source is not quantized yet. Its float activity stands in."""
-        if name in self.in_integers:
-            return self.in_integers[name]
-        return self.in_float[name] if scale == 1 else np.rint(self.in_float[name] * scale)
+    @property
+    def steps(self) -> int:
+        return int(self.in_float[self.name].shape[1])
 
-    def respond(self, layer: IntegerLayer, scales: dict[str, float]) -> np.ndarray:
-        sent = {name: self.sent(name, scale) for name, scale in scales.items()}
-        trace = self._run_alone(Program, layer.population, list(layer.projections), sent, False)
+    @property
+    def steps_read(self) -> range:
+        """The steps in which what this layer sends counts."""
+        network, steps = self.network, range(self.steps)
+        if self.name != network.output or any(p.source == self.name for p in network.projections):
+            return steps
+        return steps[network.readout.start : network.readout.stop] or steps
+
+    def respond(self, layer: IntegerLayer) -> np.ndarray:
+        projections = list(layer.projections)
+        trace = self._run_alone(Program, layer.population, projections, self.in_integers, False)
         return _compact(trace.output)
 
-    def error(self, layer: IntegerLayer, output: np.ndarray) -> float:
-        """How far its sums over windows, and over whole samples, are from those in float."""
-        integers = layer.population
-        windows = _window_sums(output) / np.float32(integers.message_scale)
-        windows -= _window_sums(self.in_float[integers.name])
-        return float(np.square(windows).sum() + np.square(windows.sum(axis=1)).sum())
-
-    def agreement(self, layer: IntegerLayer, output: np.ndarray) -> float:
-        integers = layer.population
-        ours, theirs = (x.sum(axis=1, dtype=float) for x in (output, self.in_float[integers.name]))
-        return agreement(*differences(ours / integers.message_scale, theirs))
-
-    def peaks(self, population: Population) -> Peaks:
-        incoming = self.network.incoming(population.name)
+    def float_trace(self, population: Population) -> Trace:
+        incoming = self.network.incoming(self.name)
         sent = {each.source: self.in_float[each.source] for each in incoming}
-        trace = self._run_alone(Network, population, incoming, sent, True)
-        current = trace.current.reshape(*trace.current.shape[:2], -1)
-        drive = current - population.current_bias.astype(np.float32)
-        drive[:, 1:] -= current[:, :-1] * population.current_keep.astype(np.float32)
-        return Peaks(*(float(max(x.max(), -x.min())) for x in (drive, current, trace.voltage)))
+        return self._run_alone(Network, population, incoming, sent, True)
+
+    def error(self, layer: IntegerLayer) -> float:
+        """The squared error of what is read of the layer, as a share of that in float."""
+        output, wanted = self.respond(layer), self.in_float[self.name]
+        scale = np.float32(layer.population.message_scale)
+        ours, theirs = _window_sums(output) / scale, _window_sums(wanted)
+        error = _relative(ours - theirs, theirs)
+        if self._has_own_readout():
+            readout = replace(self.network.readout, offset=None, then=None)
+            scores = readout.scores(wanted)
+            missed = readout.scores(output / scale) - scores
+            # The other steps still count a little: a few scores alone are soon overfitted.
+            error = 0.8 * _relative(missed[:, None], scores[:, None]) + 0.2 * error
+        if layer.population.graded:
+            return error
+        # Squared error alone favours firing too little, since a doubtful spike is best left out.
+        spikes = float(theirs.sum(dtype=float))
+        tolerance = _RATE_TOLERANCE * spikes + np.sqrt(spikes) + 1
+        return float(error * (1 + ((ours.sum(dtype=float) - spikes) / tolerance) ** 2))
+
+    def _has_own_readout(self) -> bool:
+        """Other than the plain sum. Samples that were cut short may lack the steps it reads."""
+        readout = self.network.readout
+        if self.name != self.network.output or readout.is_plain_sum:
+            return False
+        if readout.weights is not None and readout.weights.size != self.steps:
+            return False
+        return bool(range(self.steps)[readout.start : readout.stop])
+
+    def agreement(self, layer: IntegerLayer) -> float:
+        both = self.respond(layer), self.in_float[self.name]
+        ours, theirs = (each.sum(axis=1, dtype=float) for each in both)
+        return agreement(*differences(ours / layer.population.message_scale, theirs))
+
+    def active_share(self, source: str) -> float:
+        """The share of steps in which `source` sends anything."""
+        return float(self.in_integers[source].any(axis=2).mean())
 
     def _run_alone(
         self,
         kind: type[Graph],
-        population: Any,
+        population: Neurons,
         incoming: list[Projection],
-        sent: dict[str, np.ndarray],
+        sent: Mapping[str, np.ndarray],
         state: bool,
-    ) -> Any:
+    ) -> Trace:
         """Its sources lie side by side on one port. Its own feedback stays a loop."""
         sources = {name: each for name, each in sent.items() if name != population.name}
         first, *others = sources.values()
         frames = np.concatenate([first, *others], axis=2) if others else first
         graded = any(self.network.node(name).graded for name in sources)
-        port = Input(f"{population.name} input", frames.shape[2:], graded)
+        signed = self.network.input.signed and self.network.input.name in sources
+        port = Input(f"{population.name} input", frames.shape[2:], graded, signed=signed)
         offsets = np.cumsum([0, *(each.shape[2] for each in sources.values())])
         places = dict(zip(sources, offsets.tolist(), strict=False))
         rewired = tuple(
@@ -106,3 +144,9 @@ def _window_sums(activity: np.ndarray) -> np.ndarray:
     wide = np.uint16 if activity.dtype == np.uint8 else np.float32
     parts = np.split(activity, range(_WINDOW, activity.shape[1], _WINDOW), axis=1)
     return np.stack([part.sum(axis=1, dtype=wide) for part in parts], axis=1).astype(np.float32)
+
+
+def _relative(errors: np.ndarray, sums: np.ndarray) -> float:
+    """Of (samples, windows, neurons): each window counts, and so does each sample's total."""
+    missed, size = (np.square(x).sum() + np.square(x.sum(axis=1)).sum() for x in (errors, sums))
+    return float(missed / (size or 1))

@@ -1,21 +1,22 @@
 """How closely a Program follows the Network that it came from."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 import numpy as np
 
-from spikeport.data.samples import Samples
+from spikeport.compile.quantize.port_weights import rounding_error
+from spikeport.data.samples import Samples, checked_frames
 from spikeport.graph import Network, Program
+from spikeport.neuro_sim.result import Overflows, Result
 from spikeport.neuro_sim.run import run
 from spikeport.support.errors import ModelError
 from spikeport.targets.target import weight_bits
 
-_ENOUGH_SPIKES = 50  # fewer say nothing about a rate
-_GROSS_AGREEMENT = 0.4
-_REMEDY = (
-    "\nUse more weight bits, calibration data like the real input, or quantization-aware training."
-    "\nTo keep the program anyway: --force, or check=False."
+_STEPS_FOR_THE_PORT = 2**10
+_NEAR_TIE = 0.1  # of the usual distance between a sample's highest and lowest score
+_LEAST_SPREAD = (
+    0.05  # of the scores' size, so that scores that hardly differ are not judged on that
 )
 
 
@@ -38,7 +39,13 @@ class LayerFidelity:
 
 @dataclass(frozen=True)
 class Fidelity:
-    """`same_class` is the share of samples with equal predictions. Accuracies need labels."""
+    """`same_class` is the share of samples with equal predictions. Accuracies need labels.
+
+    `clear_changes` is the share that get another class where float had no near-tie.
+    `score_agreement` is a layer's `agreement`, for the readout's scores less what they all share.
+    `input_error` is a graded port's rounding, as a share of what varies in the first layer's input.
+    `silent` says that no input reached the steps of the output that the readout reads.
+    """
 
     layers: tuple[LayerFidelity, ...]
     samples: int = 0
@@ -46,6 +53,10 @@ class Fidelity:
     same_class: float | None = None
     float_accuracy: float | None = None
     integer_accuracy: float | None = None
+    clear_changes: float | None = None
+    score_agreement: float | None = None
+    input_error: float | None = None
+    silent: bool = False
 
     def to_dict(self) -> dict[str, Any]:
         return asdict(self) | {"layers": [asdict(each) for each in self.layers]}
@@ -70,32 +81,96 @@ def agreement(apart: float, size: float) -> float:
 
 
 def measure(network: Network, program: Program, inputs: Any, labels: Any = None) -> Fidelity:
+    return measure_with_overflows(network, program, inputs, labels)[0]
+
+
+def measure_with_overflows(
+    network: Network, program: Program, inputs: Any, labels: Any
+) -> tuple[Fidelity, dict[str, Overflows]]:
     sizes = [{name: node.size for name, node in each.nodes.items()} for each in (network, program)]
     if sizes[0] != sizes[1]:
         raise ModelError("The program's layers are not those of the network.")
+    names = [each.name for each in program.populations]
     if inputs is None:
-        return Fidelity(tuple(_layer(network, program, each.name) for each in program.populations))
+        return Fidelity(tuple(_layer(network, program, name) for name in names)), {}
 
-    sums = {each.name: np.zeros(4) for each in program.populations}
-    predictions = []
+    sums = {name: np.zeros(4) for name in names}
+    overflows = {name: np.zeros(len(Overflows._fields), int) for name in names}
+    # A last softmax or sigmoid keeps the order of the scores, but would hide their errors.
+    readout = replace(program.readout, then=None)
+    scores, silent = [], True
     given = Samples(network, inputs)
     given.check()
     for part in given.parts():
         results = [run(each, part, record="all") for each in (network, program)]
-        predictions.append([each.predictions for each in results])
+        scores.append([readout.scores(each.output) for each in results])
+        silent = silent and _is_silent(results[1])
         for each in program.populations:
             theirs, ours = (r.traces[each.name].output.sum(axis=1, dtype=float) for r in results)
-            sums[each.name] += [
-                theirs.sum(),
-                ours.sum(),
-                *differences(ours / each.message_scale, theirs),
-            ]
-    in_float, in_integers = np.concatenate(predictions, axis=1)
+            apart = differences(ours / each.message_scale, theirs)
+            sums[each.name] += [theirs.sum(), ours.sum(), *apart]
+            overflows[each.name] += results[1].overflows[each.name]
+    in_float, in_integers = np.concatenate(scores, axis=1, dtype=float)
+    expected, predicted = in_float.argmax(axis=1), in_integers.argmax(axis=1)
     samples, steps = len(in_float), results[0].steps
-    layers = tuple(_layer(network, program, name, sums[name] / (samples * steps)) for name in sums)
-    accuracies = [None if labels is None else np.mean(x == labels) for x in (in_float, in_integers)]
-    shares = (x if x is None else float(x) for x in (np.mean(in_float == in_integers), *accuracies))
-    return Fidelity(layers, samples, steps, *shares)
+    fidelity = Fidelity(
+        tuple(_layer(network, program, name, sums[name] / (samples * steps)) for name in names),
+        samples,
+        steps,
+        same_class=float(np.mean(expected == predicted)),
+        float_accuracy=None if labels is None else float(np.mean(expected == labels)),
+        integer_accuracy=None if labels is None else float(np.mean(predicted == labels)),
+        clear_changes=_clear_changes(in_integers, in_float, _one_spike(program, steps)),
+        score_agreement=_score_agreement(in_integers, in_float),
+        input_error=_input_error(network, program, inputs),
+        silent=silent,
+    )
+    return fidelity, {name: Overflows(*counts.tolist()) for name, counts in overflows.items()}
+
+
+def _is_silent(result: Result) -> bool:
+    """A voltage that only its bias moves is silent too."""
+    model, window = result.model, result.model.readout.window(result.steps)
+    if not result.output[:, window.start : window.stop].any():
+        return True
+    reached = result.counts[model.output].acs + result.counts[model.output].macs
+    return model.population(model.output).graded and not reached
+
+
+def _one_spike(program: Program, steps: int) -> float:
+    """What one output spike adds to a sum or mean of many. A lead of no more is a near-tie."""
+    readout = program.readout
+    counts = readout.over_time in ("sum", "mean") and len(window := readout.window(steps)) > 1
+    if program.population(program.output).graded or not counts:
+        return 0.0
+    output = np.zeros((2, steps, program.population(program.output).size), np.int8)
+    output[1, window[len(window) // 2], 0] = 1
+    return float(np.abs(np.diff(replace(readout, then=None).scores(output), axis=0)).max())
+
+
+def _clear_changes(ours: np.ndarray, theirs: np.ndarray, one_spike: float) -> float:
+    chosen = np.take_along_axis(theirs, ours.argmax(axis=1)[:, None], axis=1)[:, 0]
+    near_tie = max(_NEAR_TIE * np.ptp(theirs, axis=1).mean(), one_spike * (1 + 1e-6))
+    return float(np.mean(theirs.max(axis=1) - chosen > near_tie))
+
+
+def _score_agreement(ours: np.ndarray, theirs: np.ndarray) -> float:
+    """Several scores count by how they differ from each other; a lone one, between samples."""
+    least_size = _LEAST_SPREAD * np.abs(theirs).sum()
+    if theirs.shape[1] > 1:
+        ours, theirs = (each - each.mean(axis=1, keepdims=True) for each in (ours, theirs))
+    elif len(theirs) > 1:
+        ours, theirs = ours - theirs.mean(), theirs - theirs.mean()
+    apart, size = differences(ours, theirs)
+    return max(agreement(apart, max(size, least_size)), 0.0)
+
+
+def _input_error(network: Network, program: Program, inputs: Any) -> float | None:
+    if not program.input.graded:
+        return None
+    steps = Samples(network, inputs).steps
+    frames = checked_frames(network, inputs, max(_STEPS_FOR_THE_PORT, 16 * steps))
+    return rounding_error(network, program.input, frames.reshape(-1, program.input.size))
 
 
 def _layer(
@@ -117,38 +192,4 @@ def _layer(
         rates[0],
         rates[1],
         None if sums is None else agreement(*sums[2:]),
-    )
-
-
-def refuse_silence(fidelity: Fidelity, program: Program, data: str) -> None:
-    for layer in fidelity.layers:
-        chances = fidelity.samples * fidelity.steps * program.population(layer.name).size
-        if layer.integer_rate == 0 and (layer.float_rate or 0) * chances >= _ENOUGH_SPIKES:
-            raise ModelError(
-                f"{layer.name}: on {data} it fires at {layer.float_rate:.2%} in float, but is "
-                f"silent in integers. {layer.zeroed:.0%} of its weights rounded to zero.{_REMEDY}"
-            )
-
-
-def refuse_gross_error(fidelity: Fidelity, program: Program) -> None:
-    """Blame the layer that loses the most agreement."""
-    agreements = {program.input.name: 1.0} | {e.name: e.agreement or 0 for e in fidelity.layers}
-    output = program.population(program.output)
-    last = next(each for each in fidelity.layers if each.name == output.name)
-    rate = max(last.float_rate or 0, last.integer_rate or 0)
-    measurable = (
-        output.graded or rate * output.size * fidelity.samples * fidelity.steps >= _ENOUGH_SPIKES
-    )
-    if agreements[output.name] >= _GROSS_AGREEMENT or not measurable:
-        return
-
-    def loss(layer: LayerFidelity) -> float:
-        sources = {each.source for each in program.incoming(layer.name)} - {layer.name}
-        return min(agreements[name] for name in sources) - agreements[layer.name]
-
-    worst = max(fidelity.layers, key=loss)
-    raise ModelError(
-        f"{worst.name}: the program disagrees grossly with the float model, most of all here. "
-        f"This layer agrees to {worst.agreement:.0%}, and the output to {last.agreement:.0%}."
-        f"{_REMEDY}"
     )

@@ -1,6 +1,6 @@
 """The quantizer's public functions."""
 
-import math
+import warnings
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 from typing import Any
@@ -8,22 +8,22 @@ from typing import Any
 import numpy as np
 
 from spikeport.compile.ports import port_for
-from spikeport.compile.quantize import fidelity
+from spikeport.compile.quantize import fidelity, gate
 from spikeport.compile.quantize.budget import shrink
 from spikeport.compile.quantize.fidelity import Fidelity
+from spikeport.compile.quantize.port_scale import scaled_port, without_outliers
+from spikeport.compile.quantize.proof import provable_layers
 from spikeport.compile.quantize.quantizer import Quantizer
-from spikeport.data.samples import Samples, as_array, is_events
-from spikeport.graph import Network, Program, check_model, check_program
-from spikeport.neuro_sim.result import checked_labels
+from spikeport.data.samples import Samples, is_events
+from spikeport.graph import Input, Network, Program, check_model, check_program
+from spikeport.neuro_sim.result import checked_labels, overflow_warnings
 from spikeport.support.cluster import run_jobs
-from spikeport.support.errors import DataError, ModelError, SpikeportError
+from spikeport.support.errors import DataError, ModelError, SpikeportError, SpikeportWarning
 from spikeport.support.files import PathLike
+from spikeport.support.notes import announce
 from spikeport.targets.target import Target, load_target
 
 _FEWEST_FOR_A_BUDGET = 20
-_PROBE_DENSITIES = (0.02, 0.1, 0.3)
-_PROBE_STEPS = 200
-_PROBE_WORK = 2**28  # synapses times steps
 
 
 def quantize(
@@ -40,43 +40,47 @@ def quantize(
     """Turn a float Network into the chip's integers. `Fidelity.of(program)` says how well.
 
     `calibration` is typical input; it needs no labels. `max_accuracy_drop`, in points, is spent on
-    fewer bits and pruning. With `check`, a program that is silent or grossly wrong is an error.
+    fewer bits and pruning. With `check`, a program that is silent or grossly wrong is an error,
+    and one whose answers stray gets a warning.
     """
-    network, chip = prepare(network, calibration, weight_bits, target)
-    samples = None if calibration is None else Samples(network, calibration)
+    prepared, chip, calibration = prepare(network, calibration, weight_bits, target)
+    samples = None if calibration is None else Samples(prepared, calibration)
     if labels is not None:
-        labels = checked_labels(network, labels, samples.count if samples else 0)
+        labels = checked_labels(prepared, labels, samples.count if samples else 0)
     if max_accuracy_drop is None:
-        quantizer = Quantizer(network, chip, calibration, on_layer)
-        layers = quantizer.layers(weight_bits)
+        quantizer = Quantizer(prepared, chip, calibration, on_layer)
+        solution = quantizer.solve(weight_bits)
     else:
         fitted, judged, known = _halves(samples, labels, max_accuracy_drop)
-        quantizer = Quantizer(network, chip, calibration, on_layer, fitted)
-        layers = shrink(quantizer, weight_bits, judged, known, max_accuracy_drop)
-    program = quantizer.program(layers.values())
+        quantizer = Quantizer(prepared, chip, calibration, on_layer, fitted)
+        solution = shrink(quantizer, weight_bits, judged, known, max_accuracy_drop)
+    program = quantizer.program(solution.layers.values())
+    announce(program.notes[len(network.notes) :])
 
-    measured = fidelity.measure(network, program, calibration, labels)
+    measured = fidelity.measure(prepared, program, calibration, labels)
     if check and samples:
-        fidelity.refuse_silence(measured, program, "the calibration data")
-        fidelity.refuse_gross_error(measured, program)
+        gate.check_on_data(measured, program, budgeted=max_accuracy_drop is not None)
     elif check:
-        probed = fidelity.measure(network, program, _probe(network))
-        fidelity.refuse_silence(probed, program, "random input")
+        gate.check_on_probes(prepared, program)
     record = {
         "target": chip.name,
-        "overflow_proved": [name for name, layer in layers.items() if quantizer.is_proved(layer)],
+        "overflow_proved": provable_layers(program, quantizer.senders[program.input.name]),
+        "harmless_saturation": solution.harmless_saturation,
         "fidelity": measured.to_dict(),
     }
     return replace(program, metadata={**program.metadata, "quantization": record})
 
 
 def compare(network: Network, program: Program, inputs: Any, labels: Any = None) -> Fidelity:
-    """Run both models on `inputs`, and compare them layer by layer."""
+    """Run both models on `inputs`, and compare their layers and their answers."""
     check_program(program, "The second model")
     network = replace(_float_network(network), input=program.input)
     count = Samples(network, inputs).count
-    known = None if labels is None else checked_labels(network, labels, count)
-    return fidelity.measure(network, program, inputs, known)
+    known = None if labels is None else checked_labels(program, labels, count)
+    measured, overflows = fidelity.measure_with_overflows(network, program, inputs, known)
+    for message in overflow_warnings(overflows, program):
+        warnings.warn(message, SpikeportWarning, stacklevel=2)
+    return measured
 
 
 def sweep_bits(
@@ -103,17 +107,34 @@ def _at_width(shared: Any, bits: int) -> Fidelity:
 
 def prepare(
     network: Network, calibration: Any, weight_bits: int, target: Target | PathLike
-) -> tuple[Network, Target]:
-    """Check the arguments, and fit the input port to the data."""
+) -> tuple[Network, Target, Any]:
+    """Check the arguments, and fit the input port to the data. That comes back without outliers."""
     _float_network(network)
     chip = load_target(target)
     if weight_bits not in range(2, min(chip.max_weight_bits, 8) + 1):
         most = min(chip.max_weight_bits, 8)
         raise SpikeportError(f"{chip.name}'s weights take 2 to {most} bits, not {weight_bits!r}.")
-    if calibration is not None and not is_events(calibration):
-        Samples(network, calibration)
-        network = replace(network, input=port_for(network.input, as_array(calibration)))
-    return network, chip
+    port, data = network.input, None
+    notes: list[str] = []
+    if calibration is not None and (port.graded or not is_events(calibration)):
+        data = Samples(network, calibration).as_given()
+        port = port_for(port, data)
+    network = replace(network, input=port)
+    if port.graded:
+        if data is not None:
+            data, notes = without_outliers(network, data)
+        port, calibration = scaled_port(network, chip, data), data
+        notes += _port_notes(port)
+    return replace(network, input=port, notes=(*network.notes, *notes)), chip, calibration
+
+
+def _port_notes(port: Input) -> list[str]:
+    if not (np.ndim(port.scale) or np.any(port.offset)):
+        return []
+    return [
+        f"{port.name}: a value x is sent as round((x - offset) * scale), with the `offset` and "
+        "`scale` that `program.input` has for its channel."
+    ]
 
 
 def _float_network(model: object) -> Network:
@@ -142,11 +163,3 @@ def _halves(
         samples.chosen(judged),
         None if labels is None else labels[judged],
     )
-
-
-def _probe(network: Network) -> np.ndarray:
-    synapses = sum(each.weights.synapses for each in network.projections)
-    steps = min(_PROBE_STEPS, math.ceil(_PROBE_WORK / max(synapses, 1)))
-    noise = np.random.default_rng(0).random((1, steps, network.input.size), np.float32)
-    spikes = noise < np.array(_PROBE_DENSITIES)[:, None, None]
-    return spikes * np.float32(128 / network.input.scale) if network.input.graded else spikes

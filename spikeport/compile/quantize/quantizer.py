@@ -1,24 +1,21 @@
 """Quantize each layer in turn, on what the quantized layers before it send."""
 
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from spikeport.compile.netx_timing import aligned
-from spikeport.compile.quantize.calibration import Calibration
-from spikeport.compile.quantize.layer import (
-    MESSAGE_PEAK,
-    IntegerLayer,
-    Sender,
-    assumed_sender,
-    cannot_overflow,
-)
-from spikeport.compile.quantize.registers import shift_voltage
+from spikeport.compile.quantize.bounds import MESSAGE_PEAK, Sender, bound_drive
+from spikeport.compile.quantize.calibration import Calibration, float_activity, most_steps
+from spikeport.compile.quantize.layer import IntegerLayer
+from spikeport.compile.quantize.neuron_rules import rules_for
+from spikeport.compile.quantize.port_weights import with_one_scale
 from spikeport.compile.quantize.search import LayerSearch
-from spikeport.graph import Network, Program
+from spikeport.data.samples import Samples, checked_frames
+from spikeport.graph import Input, Network, Program, encoding
 from spikeport.neuro_sim.run import run
 from spikeport.support.errors import ModelError
 from spikeport.targets.netx import with_loadable_weights
@@ -26,65 +23,94 @@ from spikeport.targets.retime import retime
 from spikeport.targets.target import Target, broken_rules, check_spike_counts
 
 _MOST_RESCALES = 12
+_RESCALE = 0.6  # the next power of two down, with leeway for grids that shift a little
 _NETX_START = "As in netx, biases act during the steps that the first input takes to arrive."
+
+
+class Overflowing(NamedTuple):
+    """Layers whose overflow changes what they send, and those that saturate to no effect."""
+
+    harmful: list[str]
+    harmless: list[str]
+
+
+class Solution(NamedTuple):
+    """`searches` can solve a layer again, where they were asked for."""
+
+    layers: dict[str, IntegerLayer]
+    searches: dict[str, LayerSearch]
+    harmless_saturation: list[str]
 
 
 class Quantizer:
     """`on_layer` gets each layer's name as its turn comes.
 
     Overflow is checked on all of `inputs`. With `fitted`, the weights see only those samples.
+    `network` is `source` with one scale for all of the port's channels, and no offset.
     """
 
     def __init__(
         self,
-        network: Network,
+        source: Network,
         target: Target,
         inputs: Any = None,
         on_layer: Callable[[str], None] = lambda name: None,
         fitted: Any = None,
     ) -> None:
-        retime(network)
-        self.network, self.target = network, target
+        retime(source)
+        self.source, self.target = source, target
         self.inputs, self.on_layer = inputs, on_layer
-        fitted = inputs if fitted is None else fitted
-        self.calibration = None if fitted is None else Calibration(network, fitted)
-        self.searches: dict[str, LayerSearch] = {}
+        self.network = network = with_one_scale(source, target)
+        self.rules = {each.name: rules_for(each, target) for each in network.populations}
+        self.in_float: Mapping[str, np.ndarray] = {}
+        if (fitted := inputs if fitted is None else fitted) is not None:
+            frames = checked_frames(source, fitted, most_steps(source))
+            if source.input.graded:
+                frames = encoding.decode(network.input, encoding.scaled(source.input, frames))
+                frames = frames.astype(np.float32)
+            self.in_float = float_activity(network, frames)
+        # What each node is taken to send while it is not quantized yet.
+        self.senders: Mapping[str, Sender] = {name: self._sender(name) for name in network.nodes}
+        if not source.input.graded:
+            check_spike_counts(source.input.name, self.senders[source.input.name].peak, target)
 
-    def layers(self, bits: int, keep_searches: bool = False) -> dict[str, IntegerLayer]:
+    def solve(self, bits: int, keep_searches: bool = False) -> Solution:
         """Layers in which nothing overflows: provably, or on all of the calibration data."""
-        margins = {each.name: 1.0 for each in self.network.populations}
+        most_gains = dict.fromkeys(self.rules, math.inf)
         for _ in range(_MOST_RESCALES):
-            layers = self._in_turn(bits, margins, keep_searches)
-            overflowing = self.overflowing(layers)
-            if not overflowing:
-                return layers
-            margins |= {name: 2 * margins[name] for name in overflowing}
+            layers, searches = self._in_turn(bits, most_gains, keep_searches)
+            harmful, harmless = self.overflowing(layers)
+            if not harmful:
+                return Solution(layers, searches, harmless)
+            most_gains |= {name: layers[name].gain * _RESCALE for name in harmful}
         raise ModelError(
-            f"{overflowing[0]}: its input overflows the chip's registers at every scale.\n"
+            f"{harmful[0]}: its input overflows the chip's registers at every scale.\n"
             "Let its current decay, or make its input smaller."
         )
 
-    def overflowing(self, layers: dict[str, IntegerLayer]) -> list[str]:
+    def overflowing(self, layers: Mapping[str, IntegerLayer]) -> Overflowing:
         if self.inputs is None:
-            return [
-                name for name, layer in layers.items() if not cannot_overflow(layer, self.senders)
-            ]
-        found = run(self.program(layers.values()), self.inputs).overflows
-        # A spiking neuron that saturates far from its threshold loses little. A readout does.
-        return [
-            name
-            for name, each in found.items()
-            if each.wide_sums or each.wraps or (each.saturations and layers[name].population.graded)
-        ]
+            return Overflowing([name for name in layers if not self._input_fits(layers[name])], [])
+        program = self.program(layers.values())
+        found = run(program, self.inputs).overflows
+        harmful = {name for name, each in found.items() if each.wide_sums or each.wraps}
+        saturated = [name for name, each in found.items() if each.saturations]
+        for part in Samples(program, self.inputs).parts() if saturated else ():
+            result = run(program, part, record=saturated, record_state=True)
+            harmful |= {
+                name
+                for name, trace in result.traces.items()
+                if result.overflows[name].saturations and self.rules[name].saturation_matters(trace)
+            }
+        harmless = [name for name in saturated if name not in harmful]
+        return Overflowing([name for name in layers if name in harmful], harmless)
 
-    def is_proved(self, layer: IntegerLayer) -> bool:
-        """For input within its assumed peak. What bursts and voltages reach is only estimated."""
-        sources = {each.source for each in layer.projections} - {self.network.input.name}
-        known = all(self.network.population(name).binary for name in sources)
-        return known and cannot_overflow(layer, self.senders)
+    def _input_fits(self, layer: IntegerLayer) -> bool:
+        drive = bound_drive(layer.projections, self.senders)
+        return self.rules[layer.population.name].input_fits(layer.population, drive)
 
     def program(self, layers: Iterable[IntegerLayer]) -> Program:
-        program = join_layers(self.network, layers)
+        program = join_layers(self.source, layers)
         if self.target.netx_file:
             program = with_loadable_weights(program)
         if problems := broken_rules(program, self.target):
@@ -98,49 +124,53 @@ class Quantizer:
             )
         return replace(started, notes=(*program.notes, _NETX_START))
 
-    def _in_turn(self, bits: int, margins: dict[str, float], keep: bool) -> dict[str, IntegerLayer]:
-        network, calibration, port = self.network, self.calibration, self.network.input
-        self.senders = {each.name: assumed_sender(each) for each in network.populations}
-        self.senders[port.name] = Sender(port.scale, 255 if port.graded else 1, port.graded)
-        if calibration:
-            calibration.in_integers = {port.name: calibration.in_integers[port.name]}
-            for name, sent in calibration.in_float.items():
-                if not network.node(name).graded:
-                    self.senders[name] = Sender(1.0, max(float(np.max(sent)), 1), False)
-            if not port.graded:
-                check_spike_counts(port.name, self.senders[port.name].peak, self.target)
-        promised = {name: self._promise_scale(name) for name in _voltages_in_loops(network)}
-        layers = {}
-        for population in map(shift_voltage, network.populations):
-            name = population.name
+    def _in_turn(
+        self, bits: int, most_gains: Mapping[str, float], keep_searches: bool
+    ) -> tuple[dict[str, IntegerLayer], dict[str, LayerSearch]]:
+        network, senders = self.network, dict(self.senders)
+        in_loops = _voltages_in_loops(network)
+        in_integers: dict[str, np.ndarray] = {}
+        layers, searches = {}, {}
+        for name, rules in self.rules.items():
             self.on_layer(name)
-            search = LayerSearch(
-                network,
-                population,
-                self.senders,
-                self.target,
-                calibration,
-                margins[name],
-                promised.get(name),
-            )
+            data = self._calibration(name, in_integers) if self.in_float else None
+            promised = senders[name].scale if name in in_loops else None
+            search = LayerSearch(network, rules, senders, data, most_gains[name], promised)
             layers[name] = layer = search.solve(bits)
-            self.senders[name] = replace(self.senders[name], scale=layer.population.message_scale)
-            if calibration and search.is_read:
-                calibration.in_integers[name] = calibration.respond(layer, search.scales)
-            if keep:
-                self.searches[name] = search
-        return layers
+            senders[name] = replace(senders[name], scale=layer.population.message_scale)
+            if data and search.is_read:
+                in_integers[name] = data.respond(layer)
+            if keep_searches:
+                searches[name] = search
+        return layers, searches
 
-    def _promise_scale(self, name: str) -> float:
-        if self.calibration is None:
+    def _calibration(self, name: str, in_integers: Mapping[str, np.ndarray]) -> Calibration:
+        """Round a loop, a source is not quantized yet. Its float activity stands in."""
+
+        def sent(source: str) -> np.ndarray:
+            if source in in_integers:
+                return in_integers[source]
+            sender, in_float = self.senders[source], self.in_float[source]
+            return np.rint(in_float * np.float32(sender.scale)) if sender.graded else in_float
+
+        sources = dict.fromkeys(each.source for each in self.network.incoming(name))
+        return Calibration(self.network, name, self.in_float, {x: sent(x) for x in sources})
+
+    def _sender(self, name: str) -> Sender:
+        node = self.network.node(name)
+        sender = Sender.of_port(node) if isinstance(node, Input) else Sender.assumed(node)
+        in_loop = node.graded and name in _voltages_in_loops(self.network)
+        if in_loop and not self.in_float:
             raise ModelError(
                 f"{name}: its voltage goes round a loop, so no bound on it is known.\n"
                 "Compile with calibration data."
             )
-        peak = float(np.abs(self.calibration.in_float[name]).max()) or 1.0
-        scale = 2.0 ** math.floor(math.log2(MESSAGE_PEAK / peak))
-        self.senders[name] = replace(self.senders[name], scale=scale)
-        return scale
+        if not self.in_float or (node.graded and not in_loop):
+            return sender
+        peak = max(float(self.in_float[name].max()), -float(self.in_float[name].min())) or 1.0
+        if in_loop:
+            return replace(sender, scale=2.0 ** math.floor(math.log2(MESSAGE_PEAK / peak)))
+        return replace(sender, peak=peak)
 
 
 def _voltages_in_loops(network: Network) -> list[str]:

@@ -10,6 +10,7 @@ from spikeport.graph import Weights
 
 # Both are shares of the mean input power. They keep rare inputs from being fitted to noise.
 _DAMPING = 0.03
+_MOST_DAMPING = 100
 _RIDGES = (100, 10, 1, 0.1, 0.01)
 _BATCH = 64
 
@@ -43,12 +44,12 @@ class Feedback(Nearest):
         from scipy.linalg import solve_triangular
 
         floor = 1e-6 * max(each.square.max() for each in halves)
-        halves = [each.centred() if centred else each for each in halves]
+        self.halves = halves = [each.centred() if centred else each for each in halves]
         self.moments = Moments(*(np.mean(each, axis=0) for each in zip(*halves, strict=True)))
         power = np.einsum("gii->gi", self.moments.square)
         identity = np.eye(power.shape[1])
         unit = identity * (max(float(power.mean()), 0) + floor or 1)
-        self.square = self.moments.square + _DAMPING * unit
+        self.square = self.moments.square + max(_DAMPING, _uncertainty(halves)) * unit
         self.original = as_blocks(weights, weights.values).astype(np.float64)
         self.wanted = self.original
         if ridge := self._ridge_that_carries_over(halves, unit):
@@ -107,10 +108,31 @@ class Feedback(Nearest):
 
     def lost_drive(self, rounded: np.ndarray) -> np.ndarray:
         """For each target, the mean input that it gets in float but not from `rounded`."""
-        lost = np.einsum("goc,gc->go", self.original, self.moments.float_mean)
-        lost -= np.einsum("goc,gc->go", as_blocks(self.weights, rounded), self.moments.mean)
-        by_output = lost.reshape(-1, len(rounded)).sum(axis=0)
-        return np.repeat(by_output, self.weights.shape[0] // len(rounded))
+        blocks = as_blocks(self.weights, rounded)
+        by_half = [
+            (self.original @ each.float_mean[..., None] - blocks @ each.mean[..., None])
+            .reshape(-1, len(rounded))
+            .sum(axis=0)
+            for each in self.halves
+        ]
+        lost = np.mean(by_half, axis=0)
+        # Only as far as both halves of the samples show it. The rest is chance.
+        trust = max(by_half[0] @ by_half[-1], 0) / (lost @ lost or 1)
+        return np.repeat(lost * trust, self.weights.shape[0] // len(rounded))
+
+
+def _uncertainty(halves: list[Moments]) -> float:
+    """The damping that suits moments which differ so much between the halves (after Ledoit-Wolf).
+
+    With few samples, errors that cancel on them would add up on others.
+    """
+    if len(halves) < 2:
+        return 1.0
+    first, second = (each.square for each in halves)
+    chance = np.square(first - second).sum() / 4
+    shared = np.sum(first * second)
+    shared -= np.prod([np.einsum("gii->", x) for x in (first, second)]) / first[..., 0].size
+    return float(chance / max(shared, chance / _MOST_DAMPING)) if chance else 0.0
 
 
 def _least(importance: np.ndarray, share: float) -> np.ndarray:

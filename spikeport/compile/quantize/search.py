@@ -8,23 +8,14 @@ from functools import cached_property
 import numpy as np
 
 from spikeport.compile.quantize import statistics
+from spikeport.compile.quantize.bounds import HEADROOM, MESSAGE_PEAK, Peaks, Sender, bound_drive
 from spikeport.compile.quantize.calibration import Calibration
 from spikeport.compile.quantize.grids import Grid, Layout, align, grids_for, in_tiers
-from spikeport.compile.quantize.layer import (
-    MESSAGE_PEAK,
-    IntegerLayer,
-    Peaks,
-    Rounded,
-    Sender,
-    assemble,
-    bound_peaks,
-    choose_gain,
-)
-from spikeport.compile.quantize.registers import FINER
+from spikeport.compile.quantize.layer import IntegerLayer, Rounded, integer_projections
+from spikeport.compile.quantize.neuron_rules import NeuronRules
 from spikeport.compile.quantize.rounding import Feedback, Nearest
-from spikeport.graph import MAX_COUNT, Network, Population
+from spikeport.graph import MAX_COUNT, Network, Projection
 from spikeport.support.errors import ModelError
-from spikeport.targets.target import Target
 
 _CLIPS = tuple(0.85**power for power in range(14))
 _CLIPS_SIMULATED = 3
@@ -34,7 +25,7 @@ _TIERS_BELOW_AGREEMENT = 0.97
 _TIERED_RANGES = tuple(2 ** (step / 64) for step in range(64))
 _MOST_TIERED_WEIGHTS = 2**14
 _LEAKS = 0.96
-_HEADROOM = 4  # over what the calibration data reached
+_PRICE_OF_ROOM = 0.005  # the error, as a share of the output, that room for long runs may add
 
 
 @dataclass(frozen=True)
@@ -47,7 +38,7 @@ class Draft:
 
 
 class LayerSearch:
-    """`margin` multiplies the room that is left against overflow.
+    """`most_gain` is a limit that an overflow has taught.
 
     `promised_scale` is for a layer whose voltage goes round a loop, to readers that came before it.
     """
@@ -55,17 +46,17 @@ class LayerSearch:
     def __init__(
         self,
         network: Network,
-        population: Population,
+        rules: NeuronRules,
         senders: Mapping[str, Sender],
-        target: Target,
         calibration: Calibration | None,
-        margin: float,
+        most_gain: float,
         promised_scale: float | None,
     ) -> None:
-        self.population, self.target = population, target
-        self.calibration, self.margin, self.promised_scale = calibration, margin, promised_scale
-        self.is_read = any(each.source == population.name for each in network.projections)
-        incoming = network.incoming(population.name)
+        self.rules, self.population, self.steps = rules, rules.population, network.input.steps
+        self.calibration, self.most_gain = calibration, most_gain
+        self.promised_scale = promised_scale
+        self.is_read = any(each.source == self.population.name for each in network.projections)
+        incoming = network.incoming(self.population.name)
         self.senders = {each.source: senders[each.source] for each in incoming}
         self.scales = {name: sender.scale for name, sender in self.senders.items()}
         self.incoming = [
@@ -75,14 +66,28 @@ class LayerSearch:
             for each in incoming
         ]
         self.nearest = [Nearest(each.weights) for each in self.incoming]
-        # Only a layer that has biases gets a correction in them: others must rest without input.
-        own = network.population(population.name)
-        self.biased = bool(own.current_bias.any() or own.voltage_bias.any())
-        self.biased &= bool(np.all(population.current_keep < 1))
 
     def solve(self, bits: int, sparsity: float = 0.0, thorough: bool = True) -> IntegerLayer:
         """`thorough` simulates the likeliest drafts, where otherwise statistics alone decide."""
-        layout: Layout = "signs" if self.target.weight_exponents else "single"
+        layer = self._most_precise(bits, sparsity, thorough)
+        if self.calibration and self.population.graded and not (self.is_read or self.steps):
+            return self._with_room_for_long_runs(layer, self.calibration)
+        return layer
+
+    def _with_room_for_long_runs(self, layer: IntegerLayer, data: Calibration) -> IntegerLayer:
+        wanted = self.rules.lasting_gain(self._observed, data.steps)
+        if layer.gain <= wanted:
+            return layer
+        allowed = math.sqrt(data.error(layer)) + _PRICE_OF_ROOM
+        while layer.gain > wanted:
+            roomier = self.build(list(layer.parts), layer.correction, most_gain=layer.gain / 2)
+            if math.sqrt(data.error(roomier)) > allowed:
+                break
+            layer = roomier
+        return layer
+
+    def _most_precise(self, bits: int, sparsity: float, thorough: bool) -> IntegerLayer:
+        layout: Layout = "signs" if self.rules.lowest_exponent < 0 else "single"
         plain = self._draft(self.nearest, bits, 1.0, sparsity, layout)
         exact = all(grid.exact for grids in plain.grids for grid in grids)
         # With no data, a large weight may matter as much as any. Clip only where bits are few.
@@ -110,35 +115,36 @@ class LayerSearch:
         weights = sum(each.weights.values.size for each in self.incoming)
         if self.population.name not in self.senders or weights > _MOST_TIERED_WEIGHTS:
             return False
-        output = self.calibration.respond(layer, self.scales)
-        return self.calibration.agreement(layer, output) < _TIERS_BELOW_AGREEMENT
+        return self.calibration.agreement(layer) < _TIERS_BELOW_AGREEMENT
 
     def _best_of(self, tried: list[tuple[Draft, list[Nearest]]]) -> IntegerLayer:
         errors = [self._error(self._assemble(*each)) for each in tried]
-        least, best, gain = min(errors), tried[int(np.argmin(errors))], 1.0
+        least, best, boost = min(errors), tried[int(np.argmin(errors))], 1.0
         # Clipping and refitting both shrink the weights. A lower threshold makes up for that.
         for step in () if self.promised_scale else _GAIN_STEPS:
             for factor in (1 + step, 1 - step):
                 moved = False
-                while (error := self._error(self._assemble(*best, gain * factor))) < least:
-                    least, gain, moved = error, gain * factor, True
+                while (error := self._error(self._assemble(*best, boost * factor))) < least:
+                    least, boost, moved = error, boost * factor, True
                 if moved:
                     break
-        return self._assemble(*best, gain)
+        return self._assemble(*best, boost)
 
     def _error(self, layer: IntegerLayer) -> float:
         assert self.calibration is not None
-        return self.calibration.error(layer, self.calibration.respond(layer, self.scales))
+        return self.calibration.error(layer)
 
     @cached_property
     def _feedback(self) -> list[Nearest]:
-        assert self.calibration is not None
+        data, rules = self.calibration, self.rules
+        assert data is not None
         rounders = []
         for each, nearest in zip(self.incoming, self.nearest, strict=True):
-            scale = self.scales[each.source]
-            sent = self.calibration.sent(each.source, scale), self.calibration.in_float[each.source]
-            moments = statistics.measure(each, self.population, *sent, scale)
-            rounders.append(Feedback(each.weights, moments, self.biased) if moments else nearest)
+            sent = data.in_integers[each.source], data.in_float[each.source]
+            moments = statistics.measure(
+                each, rules.decay_factors, data.steps_read, *sent, self.scales[each.source]
+            )
+            rounders.append(Feedback(each.weights, moments, rules.biased) if moments else nearest)
         return rounders
 
     def _by_noise(
@@ -158,10 +164,9 @@ class LayerSearch:
         weights = [each.weights.values for each in rounders]
         grids = align([grids_for(each, bits, clip, layout) for each in weights], weights)
         if layout == "tiers":
-            # A step below the layer's unit would have its sums floored, and lose more than it
-            # gains.
+            # A step below the layer's unit has its sums floored, which loses more than it gains.
             flat = [tier for each in grids for grid in each for tier in in_tiers(grid)]
-            unit = 0.99 / choose_gain(self.population, flat, self._peaks(flat), self.target)
+            unit = 0.99 / self._gain(flat)
             grids = [[tier for grid in each for tier in in_tiers(grid, unit)] for each in grids]
         grids = self._snapped(grids)
         values = [each.round(own, sparsity) for each, own in zip(rounders, grids, strict=True)]
@@ -174,78 +179,90 @@ class LayerSearch:
         if self.promised_scale:
             factor = 2 ** (-math.log2(flat[0].step) % 1)
         elif self.population.firing and not any(grid.exact and grid.used for grid in flat):
-            gain = choose_gain(self.population, flat, self._peaks(flat), self.target)
-            units = float(self.population.threshold.max()) * gain
-            factor = units / math.floor(units + 1e-9) if units >= 1 else 1.0
+            factor = self.rules.snap(self._gain(flat))
         else:
             return grids
         return [[grid.times(factor) for grid in each] for each in grids]
 
+    def _gain(self, grids: list[Grid]) -> float:
+        return self.rules.gain(grids, self._peaks(grids), self.most_gain)
+
     @cached_property
     def _bound(self) -> Peaks:
-        return bound_peaks(self.population, self.incoming, self.senders)
+        return self.rules.bound(bound_drive(self.incoming, self.senders), self.steps)
 
     @cached_property
     def _observed(self) -> Peaks:
         assert self.calibration is not None
-        return self.calibration.peaks(self.population).times(_HEADROOM)
+        return self.rules.observed(self.calibration.float_trace(self.population))
 
     def _peaks(self, grids: list[Grid]) -> Peaks:
         """The provable bound, unless it costs precision and the data shows it to be far off."""
-        bound = self._bound.times(self.margin)
+        bound = self._bound
         if not self.calibration:
             return bound
-        gains = {choose_gain(self.population, grids, bound.times(x), self.target) for x in (0, 1)}
+        gains = {
+            self.rules.gain(grids, x, self.most_gain) for x in (bound, dict.fromkeys(bound, 0))
+        }
         if len(gains) == 1 and self.population.firing:
             return bound
-        return Peaks(*np.minimum(bound, self._observed.times(self.margin)))
+        return {
+            name: max(min(bound[name], HEADROOM * seen), seen)
+            for name, seen in self._observed.items()
+        }
 
-    def _assemble(self, draft: Draft, rounders: list[Nearest], gain: float = 1.0) -> IntegerLayer:
-        """`gain` strengthens all weights."""
+    def _assemble(self, draft: Draft, rounders: list[Nearest], boost: float = 1.0) -> IntegerLayer:
+        """`boost` strengthens all weights."""
         parts = [
-            Rounded.of(projection, origin, values * gain, grid.times(gain))
+            Rounded.of(projection, origin, values * boost, grid.times(boost))
             for origin, (projection, values, grids) in enumerate(
                 zip(self.incoming, draft.values, draft.grids, strict=True)
             )
             for grid in grids
         ]
-        population = self.population
-        if self.biased:
-            pairs = zip(rounders, draft.values, strict=True)
-            lost = sum(each.lost_drive(values * gain) for each, values in pairs)
-            population = replace(population, current_bias=population.current_bias + lost)
-        return self.build(population, parts)
+        if not self.rules.biased:
+            return self.build(parts)
+        pairs = zip(rounders, draft.values, strict=True)
+        return self.build(parts, sum(each.lost_drive(values * boost) for each, values in pairs))
 
-    def build(self, population: Population, parts: list[Rounded]) -> IntegerLayer:
-        peaks = self._peaks([part.grid for part in parts])
+    def build(
+        self,
+        parts: list[Rounded],
+        correction: np.ndarray | float = 0.0,
+        margin: float = 1.0,
+        most_gain: float = math.inf,
+    ) -> IntegerLayer:
+        """`correction` is added to the synaptic input. `margin` multiplies the spare room."""
+        rules, name, grids = self.rules, self.population.name, [part.grid for part in parts]
+        peaks = {state: peak * margin for state, peak in self._peaks(grids).items()}
+        gain = rules.gain(grids, peaks, min(most_gain, self.most_gain))
+        projections = integer_projections(parts, gain, rules.lowest_exponent)
+        drive = correction + sum(map(self._floored_away, projections)) / gain
         # A bound lies far above what occurs, so it gets a message's whole range.
-        message_peak = (MESSAGE_PEAK if self.calibration else MAX_COUNT) * self.is_read
-        layer = assemble(population, parts, peaks, self.target, message_peak)
-        if offset := self._floored_away(layer):
-            raised = replace(population, current_bias=population.current_bias + offset)
-            layer = replace(
-                assemble(raised, parts, peaks, self.target, message_peak), source=population
-            )
-        lost = population.firing and population.threshold.any() > layer.population.threshold.any()
-        if lost and not self.calibration:
+        message_peak = (MESSAGE_PEAK if self.calibration else MAX_COUNT) if self.is_read else 0
+        integers = rules.integers(gain, all(x.exact for x in grids), drive, peaks, message_peak)
+        if rules.is_too_coarse(integers) and not self.calibration:
             raise ModelError(
-                f"{population.name}: its threshold is too small beside its largest possible input "
+                f"{name}: its threshold is too small beside its largest possible input "
                 "to be told from zero.\nCompile with calibration data."
             )
-        if self.promised_scale is None:
-            return layer
-        shift = round(math.log2(layer.population.scale / self.promised_scale))
-        if shift < 0:
-            raise ModelError(f"{population.name}: its weights are too large beside its voltage.")
-        return replace(layer, population=replace(layer.population, message_shift=shift))
+        if self.promised_scale is not None:
+            shift = round(math.log2(integers.scale / self.promised_scale))
+            if shift < 0:
+                raise ModelError(f"{name}: its weights are too large beside its voltage.")
+            integers = replace(integers, message_shift=shift)
+        return IntegerLayer(integers, projections, tuple(parts), correction, gain)
 
-    def _floored_away(self, layer: IntegerLayer) -> float:
-        """A negative exponent costs half a unit a step,
-        if the source is graded and so always sends.
+    def _floored_away(self, projection: Projection) -> float:
+        """A negative exponent costs half a unit in each step in which the source sends.
 
-        A bias gives that back, unless it could build up while there is no input.
+        A bias gives that back, unless it could build up in a layer that should be at rest.
         """
-        if max(self.population.voltage_keep.max(), self.population.current_keep.max()) > _LEAKS:
+        rules = self.rules
+        may_correct = rules.biased or (rules.takes_drive and max(rules.decay_factors) <= _LEAKS)
+        if projection.exponent >= 0 or not may_correct:
             return 0.0
-        floored = (p for p in layer.projections if p.exponent < 0 and self.senders[p.source].signed)
-        return sum(1 - 2.0**p.exponent for p in floored) / 2 * FINER / layer.population.scale
+        lost = (1 - 2.0**projection.exponent) / 2
+        if self.calibration and rules.biased:
+            return lost * self.calibration.active_share(projection.source)
+        return lost if self.senders[projection.source].graded else 0.0

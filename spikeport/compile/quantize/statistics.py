@@ -5,13 +5,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from spikeport.graph import Convolution, Dense, Population, Projection, Weights
+from spikeport.graph import Convolution, Dense, Projection, Weights
 from spikeport.neuro_sim.layerwise import delayed
 
 _MOST_COLUMNS = 2048  # a wider matrix is treated as several, side by side
 _MOST_ROWS = 6000
 _MOST_VALUES = 2**24
-_LONGEST_KEEP = 0.98  # a neuron that never leaks still forgets when it spikes
+_SLOWEST_DECAY = 0.98  # a neuron that never leaks still forgets when it spikes
 
 
 class Moments(NamedTuple):
@@ -61,12 +61,13 @@ def from_blocks(weights: Weights, blocks: np.ndarray) -> np.ndarray:
 
 def measure(
     projection: Projection,
-    population: Population,
+    decay_factors: tuple[float, ...],
+    steps: range,
     sent: np.ndarray,
     in_float: np.ndarray,
     scale: float,
 ) -> list[Moments]:
-    """For each half of the samples. `sent` is `scale` times as large as `in_float`.
+    """For each half of the samples, at `steps`. `sent` is `scale` times as large as `in_float`.
 
     Sparse weights have too few inputs in common for this, and get none.
     """
@@ -74,12 +75,9 @@ def measure(
     if not isinstance(weights, Dense | Convolution):
         return []
     halves = []
-    order = np.random.default_rng(0).permutation(len(sent))
-    for chosen in np.array_split(order, min(len(order), 2)):
-        ours, theirs = (
-            _columns(weights, _filtered(delayed(each[chosen], projection.delay), population))
-            for each in (sent, in_float)
-        )
+    for chosen, own_steps in _halves(len(sent), steps):
+        late = (delayed(each[chosen], projection.delay) for each in (sent, in_float))
+        ours, theirs = (_columns(weights, _filtered(x, decay_factors, own_steps)) for x in late)
         theirs *= scale
         square, cross = (x.swapaxes(1, 2) @ ours / ours.shape[1] for x in (ours, theirs - ours))
         means = (x.mean(axis=1, dtype=np.float64) for x in (ours, theirs))
@@ -87,23 +85,30 @@ def measure(
     return halves
 
 
-def _filtered(activity: np.ndarray, population: Population) -> np.ndarray:
-    """Running averages with the neurons' two time constants, at evenly spread steps."""
-    samples, steps, size = activity.shape
-    current_keep, voltage_keep = (
-        np.float32(min(float(keep.mean()), _LONGEST_KEEP))
-        for keep in (population.current_keep, population.voltage_keep)
-    )
-    every = math.ceil(samples * steps / max(min(_MOST_ROWS, _MOST_VALUES // size), 1))
-    current, voltage = np.zeros((2, samples, size), np.float32)
+def _halves(samples: int, steps: range) -> list[tuple[np.ndarray, range]]:
+    """A lone sample is halved in time."""
+    order, middle = np.random.default_rng(0).permutation(samples), len(steps) // 2
+    if samples > 1:
+        return [(chosen, steps) for chosen in np.array_split(order, 2)]
+    return [(order, half) for half in (steps[:middle], steps[middle:]) if half]
+
+
+def _filtered(activity: np.ndarray, decay_factors: tuple[float, ...], steps: range) -> np.ndarray:
+    """Running averages with the neurons' time constants, at evenly spread ones of `steps`."""
+    samples, _, size = activity.shape
+    factors = np.minimum(decay_factors, _SLOWEST_DECAY).astype(np.float32)
+    every = math.ceil(samples * len(steps) / max(min(_MOST_ROWS, _MOST_VALUES // size), 1))
+    states = np.zeros((len(factors), samples, size), np.float32)
     rows = []
-    for step in range(steps):
-        current *= current_keep
-        current += activity[:, step]
-        voltage *= voltage_keep
-        voltage += current
-        rows.append(voltage[-step % every :: every].copy())
-    return np.concatenate(rows) * ((1 - current_keep) * (1 - voltage_keep))
+    for step in range(steps.stop):
+        felt = activity[:, step]
+        for state, factor in zip(states, factors, strict=True):
+            state *= factor
+            state += felt
+            felt = state
+        if step in steps:
+            rows.append(felt[(steps.start - step) % every :: every].astype(np.float32))
+    return np.concatenate(rows) * np.prod(1 - factors)
 
 
 def _columns(weights: Dense | Convolution, rows: np.ndarray) -> np.ndarray:

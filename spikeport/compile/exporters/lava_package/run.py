@@ -47,14 +47,17 @@ def presented(inputs: np.ndarray, port: dict[str, Any]) -> np.ndarray:
 
 
 def as_integers(inputs: np.ndarray, port: dict[str, Any]) -> np.ndarray:
-    integers = np.rint(inputs.astype(np.float64) * port["scale"])
+    from encoding import encode
+
+    inputs = inputs.reshape(*inputs.shape[:2], -1)
+    integers = encode(SimpleNamespace(**port), inputs)
     if not np.all(np.abs(integers) < 2**15):
         raise SystemExit("Inputs hold NaN, or a value too large for a 16-bit message.")
     if not port["graded"] and np.any(integers != inputs):
         raise SystemExit("This model takes spikes: whole counts.")
     if not (port["graded"] or port["signed"]) and integers.min() < 0:
         raise SystemExit("This model takes spikes: whole counts, none negative.")
-    return integers.reshape(*inputs.shape[:2], -1)
+    return integers
 
 
 def check_length(readout: SimpleNamespace, steps: int) -> None:

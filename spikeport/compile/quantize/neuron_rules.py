@@ -1,0 +1,91 @@
+"""All that the quantizer needs to know of a kind of neuron on a target.
+
+A layer's gain is the integer synaptic input that stands for a float one of 1.
+"""
+
+from typing import Protocol
+
+import numpy as np
+
+from spikeport.compile.quantize import lif
+from spikeport.compile.quantize.bounds import DriveBound, Peaks
+from spikeport.compile.quantize.grids import Grid
+from spikeport.graph import IntegerPopulation, Population
+from spikeport.neuro_sim.result import Trace
+from spikeport.targets.target import Target
+
+
+class NeuronRules(Protocol):
+    """For one float population."""
+
+    @property
+    def population(self) -> Population:
+        """What is quantized: neurons that send the same as the model's own."""
+
+    @property
+    def decay_factors(self) -> tuple[float, ...]:
+        """Of the low-pass filters, one after the other, through which the neurons feel input."""
+
+    @property
+    def takes_drive(self) -> bool:
+        """Whether a constant can be added to the synaptic input."""
+
+    @property
+    def constant_drive(self) -> np.ndarray:
+        """The synaptic input that the model's own biases amount to."""
+
+    @property
+    def biased(self) -> bool:
+        """Whether it has such a constant. Others must rest without input, and get no correction."""
+
+    @property
+    def sum_limit(self) -> int:
+        """The largest synaptic input of a step."""
+
+    @property
+    def lowest_exponent(self) -> int:
+        """Of a projection's weights."""
+
+    def with_drive(self, drive: np.ndarray) -> Population:
+        """The model's own neurons, with `drive` added to their synaptic input at every step."""
+
+    def bound(self, drive: DriveBound, steps: int | None) -> Peaks:
+        """What input within `drive` can reach, in a run of `steps` if that is fixed."""
+
+    def observed(self, trace: Trace) -> Peaks:
+        """What a float run of `population` reached."""
+
+    def gain(self, grids: list[Grid], peaks: Peaks, most: float) -> float:
+        """A power of two over the grids' steps, precise enough and with room for `peaks`."""
+
+    def lasting_gain(self, peaks: Peaks, steps: int) -> float:
+        """Up to which there is room for much longer runs than the `steps` that gave `peaks`."""
+
+    def snap(self, gain: float) -> float:
+        """By how much coarser grids should be, for the parameters to be whole numbers."""
+
+    def integers(
+        self, gain: float, exact: bool, drive: np.ndarray | float, peaks: Peaks, message_peak: int
+    ) -> IntegerPopulation:
+        """With `drive` added. `exact` says that no weight was rounded.
+
+        A graded output is sent at `message_peak` at most, unless that is 0.
+        """
+
+    def is_too_coarse(self, integers: IntegerPopulation) -> bool:
+        """Whether a parameter that the neurons cannot do without has rounded to zero."""
+
+    def input_fits(self, integers: IntegerPopulation, drive: DriveBound) -> bool:
+        """Whether, for integer input within `drive`, no sum is too wide and no state wraps."""
+
+    def saturation_matters(self, trace: Trace) -> bool:
+        """Whether, in this integer run, stopping at a limit may have changed what was sent."""
+
+
+def rules_for(population: Population, target: Target) -> NeuronRules:
+    return lif.LifRules(population, target)
+
+
+def never_overflows(integers: IntegerPopulation, drive: DriveBound) -> bool:
+    """Whether input within `drive` neither wraps nor saturates any state, however long it lasts."""
+    return lif.currents_fit(integers, drive) and lif.voltages_fit(integers, drive)

@@ -1,0 +1,26 @@
+"""Real values as a port's integers. It needs only numpy, so that an export can carry this file."""
+
+from typing import Any
+
+import numpy as np
+
+
+def by_input(port: Any, values: Any) -> np.ndarray:
+    """One number, or one for each input. `values` broadcasts to the port's shape."""
+    array = np.asarray(values, np.float64)
+    return np.broadcast_to(array, port.shape).ravel() if array.ndim else array
+
+
+def scaled(port: Any, frames: np.ndarray) -> np.ndarray:
+    """Frames shaped (..., inputs), before rounding. `port` has an Input's fields."""
+    values = np.subtract(frames, by_input(port, port.offset), dtype=np.float64)
+    values *= by_input(port, port.scale)
+    return np.asarray(values)
+
+
+def encode(port: Any, frames: np.ndarray) -> np.ndarray:
+    return np.asarray(np.rint(scaled(port, frames)))
+
+
+def decode(port: Any, integers: np.ndarray) -> np.ndarray:
+    return np.asarray(integers / by_input(port, port.scale) + by_input(port, port.offset))
