@@ -186,7 +186,8 @@ def test_the_time_step_is_never_guessed(written):
 def test_published_files_compile_and_verify(samples, file, options):
     network = sp.load(samples / "nir" / f"{file}.nir", **options)
     inputs = spikes(2, 200, *network.input.shape, density=0.1 if "braille" in file else 0.3)
-    verification = sp.verify(sp.quantize(network), inputs)
+    # The second of the two neurons can never reach its threshold.
+    verification = sp.verify(sp.quantize(network, check=file != "two_lif_neurons"), inputs)
     assert verification.ok and any(verification.spikes.values())
 
 

@@ -4,11 +4,12 @@ import math
 
 import numpy as np
 
+from spikeport.compile.quantize.port_weights import readers
 from spikeport.graph import Network
 
 _DENSITIES = (0.02, 0.1, 0.3)
 _STEPS, _LOUD_STEPS = 200, 2000
-_LOUD_SAMPLES = 12
+_LOUD_SAMPLES = 8
 _WORK = 2**28  # synapses times steps
 
 
@@ -21,15 +22,20 @@ def noise(network: Network) -> np.ndarray:
 
 
 def loud(network: Network) -> np.ndarray:
-    """For a model that noise leaves silent: sets of inputs that stay at full strength."""
-    rng = np.random.default_rng(0)
-    shape = _LOUD_SAMPLES, 1, network.input.size
-    active = rng.random(shape) < np.geomspace(0.05, 1, _LOUD_SAMPLES)[:, None, None]
-    sides = rng.choice([-1.0, 1.0], shape)
-    active[-2:], sides[-2], sides[-1] = True, -1, 1
-    frames = _as_input(network, active, sides)
-    steps = _steps(network, _LOUD_STEPS)
-    return np.broadcast_to(frames, (_LOUD_SAMPLES, steps, network.input.size))
+    """For a model that noise leaves silent: frames that are held at full strength.
+
+    They are random sets of inputs, up to all, and the frames that suit single neurons best.
+    """
+    rng, size = np.random.default_rng(0), network.input.size
+    shares = np.geomspace(0.05, 1, _LOUD_SAMPLES)[:, None]
+    random = (rng.random((_LOUD_SAMPLES, size)) < shares) * rng.choice([-1.0, 1.0], size)
+    weights = readers(network)[0].weights.to_matrix().tocsr()
+    best = np.sign(weights[rng.permutation(weights.shape[0])[:_LOUD_SAMPLES]].toarray())
+    if not (network.input.graded or network.input.signed):
+        best = np.maximum(best, 0)
+    places = np.concatenate([random, best, np.ones((1, size))])[:, None]
+    frames = _as_input(network, places != 0, places)
+    return np.broadcast_to(frames, (len(frames), _steps(network, _LOUD_STEPS), size))
 
 
 def _as_input(network: Network, active: np.ndarray, places: np.ndarray) -> np.ndarray:
