@@ -78,7 +78,7 @@ def digits(seed: int = 0, epochs: int = 30) -> tuple[sp.Network, Any, Any, np.nd
 
 def cases(samples: Path) -> Iterator[tuple[str, tuple[int, ...], sp.Network, Any, Any, Any]]:
     recordings = sp.load_data(samples / "nmnist", steps=300)
-    cnn = sp.load(samples / "nir" / "cnn_sinabs.nir")
+    cnn = sp.load(samples / "nir" / "cnn_sinabs.nir", reset="zero")
     inputs, labels = recordings.inputs, recordings.labels
     yield "N-MNIST CNN", (8, 4, 3), cnn, inputs[:40], inputs[40:], labels[40:]
     for file, reset in (("bias_zero", "zero"), ("noBias_subtract", "subtract")):

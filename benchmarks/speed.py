@@ -70,7 +70,7 @@ def batches(samples: Path | None) -> Iterator[Row]:
     if samples:
         path = samples / "nir" / "cnn_sinabs.nir"
         inputs = np.asarray(sp.load_data(samples / "nmnist", steps=300).inputs[:16])
-        workload = Workload(sp.quantize(sp.load(path), inputs), inputs)
+        workload = Workload(sp.quantize(sp.load(path, reset="zero"), inputs), inputs)
         yield _batch("N-MNIST CNN", workload, {"torch": more_peers.published_cnn(path, inputs)})
 
 

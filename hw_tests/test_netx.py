@@ -9,7 +9,17 @@ import pytest
 
 import spikeport as sp
 from hw_tests.test_conformance import two_layers
-from spikeport.graph import Dense, Firing, Input, IntegerPopulation, Program, Projection, linear
+from spikeport.graph import (
+    Dense,
+    Firing,
+    Input,
+    IntegerPopulation,
+    Network,
+    Population,
+    Program,
+    Projection,
+    linear,
+)
 from spikeport.support.hdf5 import write_tree
 
 # slayer and sequential_modules need torch and OpenCV, and loading a CUBA network uses neither.
@@ -26,8 +36,8 @@ from lava.magma.core.run_configs import Loihi2SimCfg
 from lava.proc.io import sink, source
 
 if __name__ == "__main__":
-    net = netx.hdf5.Network(net_config=sys.argv[1])
     inputs = np.load("inputs.npy")
+    net = netx.hdf5.Network(net_config=sys.argv[1], input_shape=inputs.shape[:0:-1])
     driven = net.in_layer.block == "Input"
     latency = len(net) - driven
     steps = len(inputs) + latency
@@ -40,18 +50,21 @@ if __name__ == "__main__":
         source.RingBuffer(data=padded.T.astype(int)).s_out.connect(net.inp)
     net.run(RunSteps(steps), Loihi2SimCfg(select_tag="fixed_pt"))
     np.save("output.npy", receiver.data.get().T[latency:])
+    np.save("last_voltage.npy", net.out_layer.neuron.v.get())
     net.stop()
 """
 
 
 @pytest.fixture
 def in_netx(stock_lava_python, tmp_path):
-    def run(path, inputs):
+    def run(path, inputs, last_voltage=False):
         np.save(tmp_path / "inputs.npy", inputs[0])
         (tmp_path / "in_netx.py").write_text(IN_NETX)
         subprocess.run(
             [stock_lava_python, "-E", "in_netx.py", path], cwd=tmp_path, check=True, timeout=200
         )
+        if last_voltage:
+            return np.load(tmp_path / "last_voltage.npy")[None]
         output = np.load(tmp_path / "output.npy")[None]
         assert 0.01 < output.mean() < 0.9
         return output
@@ -126,6 +139,111 @@ def test_spikes_ahead_of_the_input_keep_netxs_latency(written, in_netx):
     inputs, program = spikes(40, 12), sp.load(path)
     assert "latency is kept" in program.notes[0]
     assert np.array_equal(sp.simulate(program, inputs).output[:, 1:], in_netx(path, inputs)[:, :-1])
+
+
+def with_neuron(layer, **values):
+    return layer | {"neuron": layer["neuron"] | values}
+
+
+def test_decays_past_the_registers_equal_netx(written, in_netx):
+    rng = np.random.default_rng(2)
+
+    def layer(inputs, **values):
+        weight, bias = rng.integers(-60, 61, (14, inputs)) * 2, rng.integers(-9, 9, 14)
+        return with_neuron(dense_layer(rng, inputs, 14, weight=weight, bias=bias), **values)
+
+    path = written(
+        layer(12, vDecay=4096, vThMant=100),
+        layer(14, iDecay=0, vThMant=900),
+        layer(14, iDecay=4096, vDecay=4096, vThMant=64),
+        layer(14, iDecay=0, vDecay=4096, vThMant=200),
+    )
+    inputs = spikes(60, 12)
+    assert np.array_equal(sp.simulate(sp.load(path), inputs).output, in_netx(path, inputs))
+
+
+@pytest.mark.parametrize("has_neurons", [True, False])
+def test_a_layer_that_cannot_fire_gives_its_voltage(written, in_netx, has_neurons):
+    rng = np.random.default_rng(3)
+    affine = with_neuron(dense_layer(rng, 9, 4), vThMant=2**18 - 1)
+    if not has_neurons:
+        del affine["neuron"]
+    path, inputs = written(dense_layer(rng, 12, 9), affine), spikes(30, 12)
+    expected = in_netx(path, inputs, last_voltage=True)
+    scores = sp.simulate(sp.load(path, readout="last"), inputs).scores
+    assert expected.all() and np.array_equal(scores, expected)
+
+
+@pytest.mark.parametrize("exponent", [-2, 1])
+def test_slayers_weight_exponent_divides_current_and_bias(written, exponent):
+    rng = np.random.default_rng(4)
+    layer = dense_layer(rng, 12, 9, bias=rng.integers(-20, 30, 9))
+    path = written(with_neuron(layer, iDecay=4096, vDecay=0, weight_exp=[float(exponent)]))
+    inputs = spikes(40, 12)
+    voltage, expected = layer["bias"] / 2.0**exponent, []  # the bias acts a step before the input
+    for current in inputs[0] @ layer["weight"].T:
+        voltage = voltage + (current + layer["bias"]) / 2.0**exponent
+        expected.append(voltage > 400)
+        voltage = voltage * ~expected[-1]
+    assert np.any(expected) and np.array_equal(
+        sp.simulate(sp.load(path), inputs).output[0], expected
+    )
+
+
+def test_a_first_convolution_takes_its_input_shape(written, in_netx):
+    rng = np.random.default_rng(5)
+    geometry = {"stride": [2, 1], "padding": [0, 0], "dilation": [1, 1], "groups": 1}
+    kernel = rng.integers(-50, 90, (3, 2, 3, 2))
+    conv = dense_layer(rng, 1, 1, "conv", shape=[3, 4, 6], weight=kernel, **geometry)
+    path, inputs = (
+        written(conv, {"type": ["flatten"]}, dense_layer(rng, 72, 5)),
+        spikes(30, 2, 9, 7),
+    )
+    with pytest.raises(sp.SpikeportError, match="--input-shape"):
+        sp.load(path)
+    program = sp.load(path, input_shape=(2, 9, 7))
+    assert np.array_equal(sp.simulate(program, inputs).output, in_netx(path, inputs))
+
+
+def test_the_netx_target_avoids_weights_that_netx_spoils(in_netx, tmp_path):
+    rng = np.random.default_rng(6)
+    layers = (
+        Population("loop", (10,), voltage_keep=0.9),
+        Population("pruned", (10,), voltage_keep=0.9, voltage_bias=0.3),
+        Population("ternary", (10,), voltage_keep=0.9, voltage_bias=0.24),
+        Population("readout", (3,), None, voltage_keep=0.8),
+    )
+    links = (
+        Projection("input", "loop", Dense(rng.random((10, 12)) * 0.4)),
+        Projection("loop", "loop", Dense(-rng.random((10, 10)) * 0.2), 1),
+        Projection(
+            "loop", "pruned", Dense(-rng.random((10, 10)) * (rng.random((10, 10)) < 0.8) / 20)
+        ),
+        Projection("pruned", "ternary", Dense((rng.random((10, 10)) < 0.3) / -8)),
+        Projection("ternary", "readout", Dense(rng.normal(size=(3, 10)))),
+    )
+    network = Network(Input("input", (12,)), layers, links, "readout", readout="last")
+    program, path, inputs = sp.quantize(network, target="netx"), tmp_path / "m.net", spikes(40, 12)
+    assert all(layer.stock for layer in sp.fit(program).layers)
+    sp.export(program, path, "netx")
+    expected = sp.simulate(program, inputs).scores
+    voltage = in_netx(path, inputs, last_voltage=True)
+    assert expected.all() and np.allclose(voltage / program.population("readout").scale, expected)
+    assert np.array_equal(sp.simulate(sp.load(path), inputs).scores, expected)
+
+    skip = Projection("input", "readout", Dense(np.ones((3, 12))))
+    with pytest.raises(sp.SpikeportError, match="readout: netx holds only a chain"):
+        sp.quantize(replace(network, projections=(*links, skip)), target="netx")
+    with pytest.raises(sp.SpikeportError, match="up to 2 spikes a step"):
+        sp.quantize(network, inputs * 2, target="netx")
+
+
+@pytest.mark.parametrize(("lowest", "message"), [(-201, "set them to zero"), (-64, "clip it")])
+def test_weights_that_netx_would_spoil_are_not_written(tmp_path, lowest, message):
+    link = Projection("input", "lif", Dense(np.array([[lowest, 0, -3]])))
+    program = Program(Input("input", (3,)), (IntegerPopulation("lif", (1,)),), (link,), "lif")
+    with pytest.raises(sp.SpikeportError, match=message):
+        sp.export(program, tmp_path / "m.net", "netx")
 
 
 def test_resonate_and_fire_is_refused(written):

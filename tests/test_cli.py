@@ -32,7 +32,14 @@ def test_the_demo_trains_compiles_and_verifies(cli, tmp_path):
 
 def test_a_real_file_compiles_and_verifies(cli, samples, folder):
     np.save("spikes.npy", np.random.default_rng(0).random((4, 256, 12)) < 0.1)
-    compiled = cli("compile", samples / "nir" / "braille_noDelay_bias_zero.nir", "-o", "b.spk")
+    compiled = cli(
+        "compile",
+        samples / "nir" / "braille_noDelay_bias_zero.nir",
+        "--reset",
+        "zero",
+        "-o",
+        "b.spk",
+    )
     assert compiled.code == 0 and "time step is 0.0001 s" in compiled.err
     done = cli("verify", "b.spk", "spikes.npy")
     assert done.code == 0 and "silent" not in done.err

@@ -108,7 +108,7 @@ def test_digits_keep_their_accuracy(digits):
 
 
 def test_the_cnn_at_four_bits_has_half_the_error_of_rounding(samples):
-    network = sp.load(samples / "nir" / "cnn_sinabs.nir")
+    network = sp.load(samples / "nir" / "cnn_sinabs.nir", reset="zero")
     inputs = sp.load_data(samples / "nmnist", steps=300).inputs
     ours, theirs = sp.quantize(network, inputs[:40], 4), benchmark.round_to_nearest(network, 4)
     assert error(ours, network, inputs[40:]) <= error(theirs, network, inputs[40:]) / 2

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -16,6 +15,7 @@ from spikeport.support.errors import FileError
 if TYPE_CHECKING:
     from rich.console import Console
 
+    from spikeport.cli.model_options import ModelOptions
     from spikeport.data.readers import Data
     from spikeport.graph import Graph, Program
 
@@ -29,9 +29,6 @@ DataFile = Annotated[
     ),
 ]
 Json = Annotated[bool, typer.Option("--json", help="Print the result as JSON; the rest to stderr.")]
-Dt = Annotated[float | None, typer.Option(help="NIR: the time step in seconds.")]
-Reset = Annotated[str | None, typer.Option(help="NIR: zero or subtract, in place of the file's.")]
-Graded = Annotated[bool, typer.Option("--graded", help="NIR, torch: the input is real-valued.")]
 Bin = Annotated[
     float | None,
     typer.Option("--bin", help="Events: seconds a step. Default: the model's, or 0.001."),
@@ -60,26 +57,20 @@ def show(as_json: bool, data: Any, *parts: Any) -> None:
     print(as_text(parts))
 
 
-def show_notes(notes: tuple[str, ...]) -> None:
-    for note in notes:
-        print(f"note: {note}", file=sys.stderr)
-
-
 @contextmanager
 def working(message: str) -> Iterator[Any]:
     with console().status(message) as status:
         yield status
 
 
-def load_program(path: Path) -> Program:
-    from spikeport.compile.importers.file import load
+def load_program(path: Path, options: ModelOptions) -> Program:
     from spikeport.graph import check_program
 
     if path.suffix.lower() == ".nir":
         raise FileError(
             f"{path} is a float model. First run: spikeport compile {path} -o MODEL.spk"
         )
-    return check_program(load(path), "This command")
+    return check_program(options.load(path), "This command")
 
 
 def read_data(path: Path, model: Graph | None, width: float | None, steps: int | None) -> Data:

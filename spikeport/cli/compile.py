@@ -1,3 +1,4 @@
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -6,20 +7,18 @@ import typer
 from spikeport.cli import torch_model
 from spikeport.cli.common import (
     Bin,
-    Dt,
-    Graded,
     Json,
-    Reset,
     Steps,
     check_apart,
     read_data,
     show,
-    show_notes,
     working,
 )
+from spikeport.cli.model_options import ModelOptions, with_model_options
 from spikeport.support.errors import SpikeportError
 
 
+@with_model_options
 def command(
     model: Annotated[
         Path, typer.Argument(metavar="MODEL", help="A .nir or .net file, or FILE.py:FACTORY.")
@@ -42,12 +41,8 @@ def command(
     weights: Annotated[
         Path | None, typer.Option(help="torch: a state dict, as .pt or .safetensors.")
     ] = None,
-    input_shape: Annotated[
-        str | None, typer.Option(help="torch: one step's shape, such as 2,34,34.")
-    ] = None,
-    dt: Dt = None,
-    reset: Reset = None,
-    graded: Graded = False,
+    *,
+    options: ModelOptions,
     bin_width: Bin = None,
     steps: Steps = None,
     as_json: Json = False,
@@ -61,25 +56,30 @@ def command(
     check_apart(output, model, calibrate, test, weights)
     graph: Any = None
     if not torch_model.is_factory(model):
-        if weights or input_shape:
-            raise SpikeportError("--weights and --input-shape are for FILE.py:FACTORY.")
-        graph = sp.load(model, dt, reset, graded=graded)
-    elif dt is not None or reset:
-        raise SpikeportError("--dt and --reset are for NIR files. A torch module has its own.")
+        if weights:
+            raise SpikeportError("--weights is for FILE.py:FACTORY.")
+        graph = options.load(model)
+    elif options != options.without_nir():
+        raise SpikeportError(
+            "--source, --dt, --reset and the like are for NIR files. A torch module has its own."
+        )
     known = read_data(calibrate, graph, bin_width, steps) if calibrate else None
     if graph is None:
         module, example = torch_model.build_module(model, weights)
         if example is None:
             example = (
-                known.inputs if known else torch_model.blank_example(module, input_shape, steps)
+                known.inputs
+                if known
+                else torch_model.blank_example(module, options.input_shape, steps)
             )
-        graph = sp.from_torch(module, example, graded=graded or None)
+        graph = sp.from_torch(module, example, graded=options.graded or None)
+        if options.readout:
+            graph = replace(graph, readout=options.readout)
 
     if model.suffix.lower() == ".net":
         if calibrate or test or weight_bits != 8 or max_accuracy_drop is not None:
             raise SpikeportError(f"{model} holds integers already, and is converted as it is.")
         graph.save(output)
-        show_notes(graph.notes)
         show(as_json, {"output": str(output)}, model_table(graph), f"Wrote {output}")
         return
 
@@ -99,7 +99,6 @@ def command(
     if held_out:
         fidelity = sp.compare(graph, program, held_out.inputs, held_out.labels)
     program.save(output)
-    show_notes(program.notes)
     proved = program.metadata["quantization"]["overflow_proved"]
     show(
         as_json,

@@ -7,23 +7,21 @@ from spikeport.cli import torch_model
 from spikeport.cli.common import (
     Bin,
     Cluster,
-    Dt,
-    Graded,
     Json,
     Plot,
-    Reset,
     Steps,
     Threads,
     check_apart,
     read_data,
     show,
-    show_notes,
 )
+from spikeport.cli.model_options import ModelOptions, with_model_options
 from spikeport.support.errors import SpikeportError, check_choice
 
 Output = Annotated[Path | None, typer.Option(metavar="FILE")]
 
 
+@with_model_options
 def command(
     files: Annotated[
         list[Path],
@@ -41,9 +39,8 @@ def command(
     verify: Annotated[bool, typer.Option("--verify", help="Verify the first model too.")] = False,
     threads: Threads = None,
     cluster: Cluster = None,
-    dt: Dt = None,
-    reset: Reset = None,
-    graded: Graded = False,
+    *,
+    options: ModelOptions,
     bin_width: Bin = None,
     steps: Steps = None,
     as_json: Json = False,
@@ -69,12 +66,9 @@ def command(
     for path in models:
         if torch_model.is_factory(path):
             inputs = read_data(data, None, bin_width, steps).inputs
-            model, inputs = _from_factory(path, inputs, graded)
+            model, inputs = _from_factory(path, inputs, options.graded)
         else:
-            # Beside a NIR file, its options are not meant for the programs.
-            applies = path.suffix.lower() == ".nir" or len(models) == 1
-            model = sp.load(path, dt, reset, graded=graded) if applies else sp.load(path)
-            show_notes(model.notes if path.suffix.lower() != ".spk" else ())
+            model = (options if len(models) == 1 else options.suited_to(path)).load(path)
             inputs = read_data(data, model, bin_width, steps).inputs
         name = path.name if file_names.count(path.name) == 1 else str(path)
         reports.append(

@@ -1,36 +1,56 @@
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from spikeport.cli.common import Dt, Json, ModelFile, Reset, show, show_notes
+from spikeport.cli.common import Json, ModelFile, show
+from spikeport.cli.model_options import ModelOptions, with_model_options
+from spikeport.support.notes import announce
+
+if TYPE_CHECKING:
+    from spikeport.graph import Input
 
 
+@with_model_options
 def command(
     model: ModelFile,
     target: Annotated[
         str | None,
         typer.Option(help="loihi2, loihi1, netx or a TOML file. Default: the compiled one."),
     ] = None,
-    dt: Dt = None,
-    reset: Reset = None,
+    *,
+    options: ModelOptions,
     as_json: Json = False,
 ) -> None:
     """Show a model's layers, and estimate the cores, memory and chips that it needs."""
     import spikeport as sp
     from spikeport.report.model_tables import model_table, neuron_kind
 
-    graph = sp.load(model, dt, reset)
-    notes = graph.notes
+    graph = options.load(model)
+    if model.suffix.lower() == ".spk":
+        announce(graph.notes)
     if isinstance(graph, sp.Network):
-        notes += ("This is a float model. The estimate is for 8-bit weights.",)
+        announce(["This is a float model. The estimate is for 8-bit weights."])
     fit = sp.fit(
         graph if isinstance(graph, sp.Program) else sp.quantize(graph, check=False), target
     )
-    show_notes(notes)
     layers = [
         {"name": each.name, "shape": each.shape, "kind": neuron_kind(each)}
         for each in graph.populations
     ]
-    port = {"name": graph.input.name, "shape": graph.input.shape, "graded": graph.input.graded}
-    summary = {"input": port, "layers": layers, "dt": graph.dt, "fit": fit.to_dict()}
-    show(as_json, summary, model_table(graph, fit), str(fit))
+    fields = ("name", "shape", "graded", "signed", "steps", "held")
+    summary = {
+        "input": {name: getattr(graph.input, name) for name in fields},
+        "layers": layers,
+        "readout": str(graph.readout),
+        "dt": graph.dt,
+        "fit": fit.to_dict(),
+    }
+    ends = f"Input: {_presentation(graph.input)}.\nReadout of {graph.output}: {graph.readout}."
+    show(as_json, summary, model_table(graph, fit), ends, str(fit))
+
+
+def _presentation(port: "Input") -> str:
+    kind = "real values" if port.graded else "signed spikes" if port.signed else "spikes"
+    if port.held:
+        return f"{kind}, one frame held for {port.steps:,} steps"
+    return f"{kind}, for {f'exactly {port.steps:,}' if port.steps else 'any number of'} steps"

@@ -7,17 +7,15 @@ from spikeport.cli.common import (
     Bin,
     Cluster,
     DataFile,
-    Dt,
-    Graded,
     Json,
-    Reset,
     Steps,
     read_data,
     show,
-    show_notes,
 )
+from spikeport.cli.model_options import ModelOptions, with_model_options
 
 
+@with_model_options
 def command(
     model: Annotated[Path, typer.Argument(metavar="MODEL", help="A .nir file.")],
     data: DataFile,
@@ -25,9 +23,8 @@ def command(
     bits: Annotated[list[int] | None, typer.Option(help="Repeatable. Default: 2 to 8.")] = None,
     target: Annotated[str, typer.Option(help="loihi2, loihi1, netx or a TOML file.")] = "loihi2",
     cluster: Cluster = None,
-    dt: Dt = None,
-    reset: Reset = None,
-    graded: Graded = False,
+    *,
+    options: ModelOptions,
     bin_width: Bin = None,
     steps: Steps = None,
     as_json: Json = False,
@@ -36,8 +33,7 @@ def command(
     import spikeport as sp
     from spikeport.report.tables import Table, share
 
-    network: Any = sp.load(model, dt, reset, graded=graded)
-    show_notes(network.notes)
+    network: Any = options.load(model)
     test = read_data(data, network, bin_width, steps)
     known = read_data(calibrate, network, bin_width, steps).inputs if calibrate else None
     swept = sp.sweep_bits(

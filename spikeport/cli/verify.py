@@ -13,6 +13,7 @@ from spikeport.cli.common import (
     show,
     working,
 )
+from spikeport.cli.model_options import InputShape, ModelOptions
 
 
 def command(
@@ -25,6 +26,7 @@ def command(
         str | None,
         typer.Option(metavar="N|all", help="Default: some thousands of steps' worth."),
     ] = None,
+    input_shape: InputShape = None,
     bin_width: Bin = None,
     steps: Steps = None,
     as_json: Json = False,
@@ -32,7 +34,7 @@ def command(
     """Compare every spike, current and voltage with Brian2 and Lava. Exit 1 on a mismatch."""
     from spikeport.references.verify import verify
 
-    loaded = load_program(program)
+    loaded = load_program(program, ModelOptions(input_shape=input_shape))
     given = read_data(data, loaded, bin_width, steps)
     with working("Running the engine") as status:
         verification = verify(

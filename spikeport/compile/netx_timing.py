@@ -4,24 +4,27 @@ from dataclasses import replace
 
 import numpy as np
 
-from spikeport.graph import Program
+from spikeport.graph import Program, Projection
 from spikeport.neuro_sim.run import run
 
 
-def with_latency(chain: Program, first_is_driven: bool) -> Program:
-    """The chain as netx runs it: each forward projection takes one more step.
+def _takes_a_step(chain: Program, projection: Projection) -> bool:
+    """Spikes to the next layer do. Graded values stand for a layer's own bias or current."""
+    names = list(chain.nodes)
+    is_forward = names.index(projection.source) < names.index(projection.target)
+    return is_forward and not chain.node(projection.source).graded
 
-    `first_is_driven`: the input sets the first layer's bias, which takes no time.
-    """
-    immediate = chain.input.name if first_is_driven else None
+
+def with_latency(chain: Program) -> Program:
+    """The chain as netx runs it: each forward projection of spikes takes one more step."""
     projections = tuple(
-        each if each.source in (each.target, immediate) else replace(each, delay=each.delay + 1)
+        replace(each, delay=each.delay + 1) if _takes_a_step(chain, each) else each
         for each in chain.projections
     )
     return replace(chain, projections=projections)
 
 
-def aligned(chain: Program, first_is_driven: bool) -> Program | None:
+def aligned(chain: Program) -> Program | None:
     """The chain with each layer starting in the state that netx's first input finds it in.
 
     That state does not depend on the input. None, if spikes would be under way as well.
@@ -31,10 +34,12 @@ def aligned(chain: Program, first_is_driven: bool) -> Program | None:
     if not any(each.bias.any() for each in at_rest):
         return chain
     silence = np.zeros((1, len(at_rest), *chain.input.shape), np.uint8)
-    lagging = with_latency(chain, first_is_driven)
+    lagging = replace(with_latency(chain), input=replace(chain.input, steps=None, held=False))
     traces = run(lagging, silence, record="all", record_state=True).traces
     populations = []
-    for waited, population in enumerate(at_rest, start=not first_is_driven):
+    waited = 0
+    for population in at_rest:
+        waited += any(_takes_a_step(chain, each) for each in chain.incoming(population.name))
         trace = traces[population.name]
         longest = max(
             (p.delay for p in chain.projections if p.source == population.name), default=0

@@ -179,7 +179,7 @@ def test_the_time_step_is_never_guessed(written):
     [
         ("braille_noDelay_noBias_subtract", {"reset": "subtract"}),
         ("lif_norse", {"dt": 1e-4}),
-        ("lif_rockpool", {"dt": 1e-4}),
+        ("lif_rockpool", {"source": "rockpool"}),
         ("two_lif_neurons", {"dt": 1e-3}),
     ],
 )
@@ -197,7 +197,10 @@ def test_the_broken_published_file_is_refused(samples):
 
 
 def test_the_published_cnn_keeps_its_accuracy_and_runs_exactly_on_lava(samples):
-    network, data = sp.load(samples / "nir" / "cnn_sinabs.nir"), sp.load_data(samples / "nmnist")
+    network, data = (
+        sp.load(samples / "nir" / "cnn_sinabs.nir", reset="zero"),
+        sp.load_data(samples / "nmnist"),
+    )
     program = sp.quantize(network)
     assert sp.simulate(network, data.inputs).accuracy(data.labels) == 1
     assert sp.simulate(program, data.inputs).accuracy(data.labels) >= 0.98

@@ -1,17 +1,23 @@
 """Write a model in the format asked for."""
 
 from spikeport.graph import Network, Program, check_model, check_program
-from spikeport.support.errors import check_choice
+from spikeport.support.errors import SpikeportError, check_choice
 from spikeport.support.files import PathLike
 
 
-def export(model: Network | Program, path: PathLike, to: str = "lava") -> None:
+def export(
+    model: Network | Program, path: PathLike, to: str = "lava", *, reader: str | None = None
+) -> None:
     """Write a Lava package (a folder), a netx file or a NIR file. Only NIR takes a Network too.
 
-    A model that the format cannot hold is refused by layer.
+    A model that the format cannot hold is refused by layer. A NIR file is written for every
+    importer, unless `reader` is "snntorch", whose importer needs its own time step, or
+    "spikeport", which also reads the resets and floors that NIR has no words for.
     """
     check_choice("export format", to, ("lava", "netx", "nir"))
     check_model(model)
+    if reader is not None and to != "nir":
+        raise SpikeportError("Only a NIR file is written for a reader.")
     if to == "lava":
         from spikeport.compile.exporters.lava import export_lava
 
@@ -24,4 +30,4 @@ def export(model: Network | Program, path: PathLike, to: str = "lava") -> None:
         from spikeport.compile.dequantize import dequantize
         from spikeport.compile.exporters.nir import write_nir
 
-        write_nir(dequantize(model) if isinstance(model, Program) else model, path)
+        write_nir(dequantize(model) if isinstance(model, Program) else model, path, reader)

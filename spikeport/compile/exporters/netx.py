@@ -4,12 +4,14 @@ from typing import Any
 
 import numpy as np
 
+from spikeport.compile.model_record import RECORD, left_to_the_host, record_of
 from spikeport.compile.netx_timing import aligned
 from spikeport.graph import Convolution, IntegerPopulation, Program
 from spikeport.graph.program import DECAY_UNITY, STATE_SHIFT
 from spikeport.support.errors import ModelError
 from spikeport.support.files import PathLike
 from spikeport.support.hdf5 import write_tree
+from spikeport.support.notes import announce
 from spikeport.targets.netx import USE_TARGET, forward_and_feedback, summed_matrix
 from spikeport.targets.target import TARGETS, broken_rules
 
@@ -26,12 +28,24 @@ def write_netx(program: Program, path: PathLike) -> None:
         if layer["type"] != ["conv"] and layers[-1]["type"] == ["conv"]:
             layers.append({"type": ["flatten"]})
         layers.append(layer)
-    write_tree(path, {"layer": {str(number): layer for number, layer in enumerate(layers)}})
+    numbered = {str(number): layer for number, layer in enumerate(layers)}
+    write_tree(path, {"layer": numbered, RECORD: record_of(program)})
+    announce(left_to_the_host(program, "netx") + _voltage_notes(program))
+
+
+def _voltage_notes(program: Program) -> list[str]:
+    last = program.population(program.output)
+    if last.firing:
+        return []
+    return [
+        f"{last.name} never fires. In netx, read its `neuron.v` and divide by {last.scale:.9g}."
+    ]
 
 
 def _neurons(population: IntegerPopulation) -> dict[str, Any]:
     layer: dict[str, Any] = {
         "name": population.name,
+        "scale": population.scale,
         "neuron": {
             "type": "CUBA",
             "iDecay": int(population.current_decay) + 1,
@@ -70,7 +84,7 @@ def _synapses(program: Program, population: IntegerPopulation) -> dict[str, Any]
 
 
 def _check_first_state(program: Program) -> None:
-    in_netx = aligned(program, False)
+    in_netx = aligned(program)
     for ours in program.populations:
         theirs = in_netx and in_netx.population(ours.name)
         keeps_current = ours.current_decay < DECAY_UNITY - 1

@@ -1,40 +1,59 @@
-"""Write a Network as a NIR file, where the format can hold it."""
+"""Write a Network as a NIR file, in the form that the frameworks' importers take."""
 
-from typing import Any
+from dataclasses import replace
 
 import numpy as np
 
+from spikeport.compile.exporters.nir_neurons import neuron_node
 from spikeport.compile.importers.circuit import blaming
+from spikeport.compile.importers.nir.sources import SNNTORCH_DT
 from spikeport.compile.importers.nir.structure import Node
+from spikeport.compile.model_record import RECORD, left_to_the_host, record_of
 from spikeport.graph import Convolution, Network, Population, Projection, linear
-from spikeport.support.errors import ModelError
+from spikeport.support.errors import ModelError, check_choice
 from spikeport.support.files import PathLike
 from spikeport.support.hdf5 import write_tree
+from spikeport.support.notes import announce
 
 _VERSION = "1.0.8"
-_DEFAULT_DT = 1e-4  # what snnTorch's importer assumes
 
 
-def write_nir(network: Network, path: PathLike) -> None:
-    writer = _Writer(network)
+def write_nir(network: Network, path: PathLike, reader: str | None = None) -> None:
+    if reader is not None:
+        check_choice("reader", reader, ("snntorch", "spikeport"))
+    writer = _Writer(network, reader)
     for population in network.populations:
         with blaming(population.name):
             writer.add_layer(population)
-    shape = network.population(network.output).shape
-    writer.add("output", {"type": "Output", "shape": shape}, writer.names[network.output])
-    metadata = {"dt": writer.dt}
+    output = writer.names[network.output]
+    if writer.nodes[output]["type"] != "Output":
+        shape = network.population(network.output).shape
+        writer.add("output", {"type": "Output", "shape": shape}, output)
+    metadata = {"dt": writer.dt, RECORD: record_of(network)}
     graph = {"type": "NIRGraph", "nodes": writer.nodes, "edges": writer.edges, "metadata": metadata}
     write_tree(path, {"version": _VERSION, "node": graph})
+    if reader != "spikeport":
+        announce(writer.notes() + left_to_the_host(network, "other importers"))
 
 
 class _Writer:
-    def __init__(self, network: Network) -> None:
-        self.network = network
-        self.dt = network.dt or _DEFAULT_DT
+    def __init__(self, network: Network, reader: str | None) -> None:
+        self.network, self.reader = network, reader
+        self.dt = SNNTORCH_DT if reader == "snntorch" else network.dt or SNNTORCH_DT
         self.nodes: dict[str, Node] = {}
         self.edges: list[tuple[str, str]] = []
         self.names = {name: self.add(name, {}) for name in network.nodes}
         self.nodes[self.names[network.input.name]] = {"type": "Input", "shape": network.input.shape}
+
+    def notes(self) -> list[str]:
+        notes = [f"The file is written for steps of {self.dt:g} s: give its importer that dt."]
+        if self.dt != SNNTORCH_DT or any(node["type"] == "IF" for node in self.nodes.values()):
+            notes.append(
+                "snnTorch has no IF and no other dt than 0.0001 s. For it, add --reader snntorch."
+            )
+        if any(np.any(node.get("v_reset", 0)) for node in self.nodes.values()):
+            notes.append("The importers of snnTorch and Norse ignore v_reset, which is not 0 here.")
+        return notes
 
     def add(self, name: str, node: Node, source: str | None = None) -> str:
         name = name.replace("/", "_")  # HDF5 would read it as a path
@@ -45,18 +64,32 @@ class _Writer:
         return name
 
     def add_layer(self, population: Population) -> None:
-        node, bias = _neurons(population, self.dt)
-        self.nodes[self.names[population.name]] = node
-        for projection in self.network.incoming(population.name):
-            if (end := self._add_path(projection, bias)) is None:
-                raise ModelError("NIR cannot reshape values into this layer's shape.")
-            if "bias" in self.nodes[end]:
-                bias = 0 * bias
-            self.edges.append((end, self.names[population.name]))
+        name = self.names[population.name]
+        node, gain, bias = neuron_node(population, self.dt, self.reader)
+        if self._only_passes_on(population):
+            node, gain = {"type": "Output", "shape": population.shape}, 1.0
+        self.nodes[name] = node
+        # Readers leave a loop out of the first step, so the bias goes on a forward path.
+        for projection in sorted(self.network.incoming(population.name), key=lambda p: p.delay):
+            end = self._add_path(_scaled(projection, gain), bias * gain)
+            if np.any(self.nodes[end].get("bias", 0)):
+                bias = np.zeros_like(bias)
+            self.edges.append((end, name))
         if bias.any():
-            raise ModelError("NIR has no place for these biases.")
+            if node["type"] not in ("LI", "LIF"):
+                raise ModelError("NIR has no place for biases that differ within a channel.")
+            leak = self.dt / node["tau"]
+            node["v_leak"] = node["v_leak"] + bias.reshape(population.shape) / leak
 
-    def _add_path(self, projection: Projection, bias: np.ndarray) -> str | None:
+    def _only_passes_on(self, population: Population) -> bool:
+        """A linear output needs no neurons, and the frameworks import none that do not spike."""
+        own = [p for p in self.network.projections if population.name in (p.source, p.target)]
+        stateless = not (population.voltage_keep.any() or population.current_keep.any())
+        is_flat = len(population.shape) == 1 and not np.isfinite(population.floor).any()
+        is_output = population.name == self.network.output
+        return is_output and population.graded and stateless and is_flat and len(own) == 1
+
+    def _add_path(self, projection: Projection, bias: np.ndarray) -> str:
         """Nodes from the source to just before the target. The last takes the bias if it can."""
         weights, stem = projection.weights, projection.target
         shape, wanted = (self.network.node(end).shape for end in (projection.source, stem))
@@ -69,21 +102,28 @@ class _Writer:
             node := _convolution(weights, shape, wanted, bias)
         ):
             return self.add(f"{stem}.conv", node, end)
-        if (
-            shape == wanted
-            and not bias.any()
-            and (gains := linear.channel_gain(weights, (weights.shape[0],))) is not None
-        ):
-            return self.add(f"{stem}.scale", {"type": "Scale", "scale": gains.reshape(shape)}, end)
         if len(wanted) > 1:
-            return None
-        if len(shape) > 1:
-            flatten = {"type": "Flatten", "start_dim": 0, "end_dim": -1, "input_type": shape}
-            end = self.add(f"{stem}.flatten", flatten, end)
+            gains = linear.channel_gain(weights, (weights.shape[0],))
+            if shape != wanted or gains is None:
+                raise ModelError("NIR cannot reshape values into this layer's shape.")
+            return self.add(f"{stem}.scale", {"type": "Scale", "scale": gains.reshape(shape)}, end)
+        # snnTorch's importer fails on a loop of two nodes, so a loop gets this third one.
+        if len(shape) > 1 or projection.source == stem:
+            # Counted from the end, since readers disagree on whether a batch axis comes first.
+            axes = {"start_dim": -len(shape), "end_dim": -1, "input_type": shape}
+            end = self.add(f"{stem}.flatten", {"type": "Flatten", **axes}, end)
         node = {"type": "Linear", "weight": linear.as_dense(weights)}
         return self.add(
             f"{stem}.weights", node | ({"type": "Affine", "bias": bias} if bias.any() else {}), end
         )
+
+
+def _scaled(projection: Projection, gain: float) -> Projection:
+    """In float64, so that dividing by the gain gives the same float32 weights back."""
+    if gain == 1:
+        return projection
+    values = projection.weights.values.astype(np.float64) * gain
+    return replace(projection, weights=replace(projection.weights, values=values))
 
 
 def _convolution(
@@ -95,11 +135,10 @@ def _convolution(
     if shapes != [source, target] or not linear.pads_evenly(weights):
         return None
     by_channel = bias.reshape(target[0], -1)
-    if np.any(by_channel != by_channel[:, :1]):
-        raise ModelError("NIR's convolutions have one bias a channel, and these differ by pixel.")
+    has_one_a_channel = np.all(by_channel == by_channel[:, :1])
     kernel, groups = weights.values, weights.groups
     if groups > 1:  # the nir package takes the number of input channels from the kernel
-        kernel, groups = linear.regrouped(weights, 1)[0].astype(np.float32), 1
+        kernel, groups = linear.regrouped(weights, 1)[0].astype(kernel.dtype), 1
     geometry = {field: getattr(weights, field) for field in ("stride", "padding", "dilation")}
     if not flat:
         # The nir package takes a kernel's height for its width too. Zeros make that true.
@@ -112,50 +151,7 @@ def _convolution(
     return {
         "type": "Conv1d" if flat else "Conv2d",
         "weight": kernel[:, :, 0] if flat else kernel,
-        "bias": by_channel[:, 0],
+        "bias": by_channel[:, 0] if has_one_a_channel else np.zeros(target[0]),
         "groups": groups,
         **{field: value[1] if flat else value for field, value in geometry.items()},
     }
-
-
-def _neurons(population: Population, dt: float) -> tuple[Node, np.ndarray]:
-    """The node, whose input gain is one; and the bias that the weights before it must add."""
-    firing = population.firing
-    if firing and (firing.reset, firing.timing, firing.max_spikes) != ("value", "now", 1):
-        raise ModelError("NIR's neurons spike once and reset to a value at once, and these do not.")
-    if np.isfinite(population.floor).any() or population.initial_voltage.any():
-        raise ModelError("NIR has no voltage floor, and no initial voltage.")
-    leak, current_leak = 1 - population.voltage_keep, 1 - population.current_keep
-    bias = population.current_bias
-    fields: dict[str, Any]
-    if not leak.any() and np.all(current_leak == 1):
-        kind, fields, bias = "I", {"r": 1 / dt}, bias + population.voltage_bias
-    elif not (leak.all() and current_leak.all()):
-        raise ModelError("NIR's time constants are finite, and a state here never decays.")
-    elif np.all(current_leak == 1):
-        rest = (bias + population.voltage_bias) / leak
-        kind, fields, bias = "LI", {"tau": dt / leak, "r": 1 / leak, "v_leak": rest}, 0 * bias
-    else:
-        kind, fields = (
-            "CubaLI",
-            {
-                "tau_mem": dt / leak,
-                "tau_syn": dt / current_leak,
-                "r": 1 / leak,
-                "w_in": 1 / current_leak,
-                "v_leak": population.voltage_bias / leak,
-            },
-        )
-    if firing:
-        threshold = population.threshold.astype(np.float32)
-        below = np.nextafter(threshold, np.float32("-inf"))
-        fields |= {
-            "v_threshold": below if firing.inclusive else threshold,
-            "v_reset": population.reset_level,
-        }
-    node: Node = {"type": kind + "F" * bool(firing)}
-    for field, values in fields.items():
-        node[field] = (
-            np.broadcast_to(values, population.size).reshape(population.shape).astype(float)
-        )
-    return node, np.broadcast_to(bias, population.size)

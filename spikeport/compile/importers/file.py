@@ -1,40 +1,71 @@
 """Read a model file by its suffix."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from spikeport.graph import Network, Program
+from spikeport.graph import Network, Program, Readout
 from spikeport.support.errors import FileError, SpikeportError
 from spikeport.support.files import PathLike
+from spikeport.support.notes import announce
 
 
 def load(
-    path: PathLike, dt: float | None = None, reset: str | None = None, *, graded: bool = False
+    path: PathLike,
+    dt: float | None = None,
+    reset: str | None = None,
+    *,
+    source: str | None = None,
+    reset_delay: bool | None = None,
+    max_spikes: int | None = None,
+    floor: float | None = None,
+    graded: bool = False,
+    input_shape: Sequence[int] | None = None,
+    readout: Readout | str | None = None,
 ) -> Network | Program:
     """Read a .nir file as a Network, or a .net or .spk file as a Program.
 
-    For NIR: `dt` is the time step in seconds, `reset` ("zero" or "subtract") overrides the file,
-    and `graded` makes the input real-valued.
+    For NIR, `source` names the exporter whose conventions and defaults apply: snntorch,
+    spikingjelly, norse, sinabs or rockpool. These override it: `dt`, the time step in seconds;
+    `reset`, which is "zero", "subtract" or "none"; `reset_delay`, to reset a step after the spike;
+    `max_spikes` a step; and the voltage's `floor`. `graded` makes the input real-valued.
+
+    For netx, `input_shape` is (channels, height, width), where the file does not give it.
+
+    `readout`, such as "last" or "mean[-10:]", replaces the file's, which is otherwise the sum.
     """
     suffix = Path(path).suffix.lower()
-    if suffix == ".nir":
-        from spikeport.compile.importers.nir.read import read_nir
-
-        network = read_nir(path, dt, reset)
-        return replace(network, input=network.input.graded_up_to(1)) if graded else network
-    if suffix not in (".spk", ".net"):
+    if suffix not in (".nir", ".spk", ".net"):
         raise FileError(
             f"{path}: a model file must end in .nir, .net or .spk.\n"
             "For torch weights, use from_torch or: spikeport compile FILE.py:NAME --weights PATH"
         )
-    if dt is not None or reset is not None or graded:
+    for_nir = (source, dt, reset, reset_delay, max_spikes, floor)
+    if suffix != ".nir" and (graded or any(each is not None for each in for_nir)):
         raise SpikeportError(
-            f"{path} holds integers already; dt, reset and graded cannot change it."
+            f"{path} holds integers already; source, dt, reset and NIR's other options cannot "
+            "change it."
         )
-    if suffix == ".net":
-        from spikeport.compile.importers.netx import read_netx
+    if suffix != ".net" and input_shape is not None:
+        raise SpikeportError(f"{path} gives the shape of its input. The option is for netx files.")
+    chosen_readout = None if readout is None else Readout.of(readout)
 
-        return read_netx(path)
-    from spikeport.graph.spk import read_program
+    model: Network | Program
+    if suffix == ".nir":
+        from spikeport.compile.importers.nir.neurons import Choices
+        from spikeport.compile.importers.nir.read import read_nir
 
-    return read_program(path)
+        model = read_nir(path, Choices(*for_nir))
+        if graded and not model.input.graded:
+            model = replace(model, input=model.input.graded_up_to(1))
+    elif suffix == ".net":
+        from spikeport.compile.importers.netx.read import read_netx
+
+        model = read_netx(path, input_shape)
+    else:
+        from spikeport.graph.spk import read_program
+
+        model = read_program(path)
+    # A program's notes were shown when it was compiled.
+    announce(model.notes if suffix != ".spk" else ())
+    return replace(model, readout=chosen_readout) if chosen_readout else model

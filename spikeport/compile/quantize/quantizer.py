@@ -117,7 +117,7 @@ class Quantizer:
             raise ModelError(problems[0])
         if self.target.weight_exponents or not any(p.bias.any() for p in program.populations):
             return program
-        if (started := aligned(program, False)) is None:
+        if (started := aligned(program)) is None:
             raise ModelError(
                 "Biases cause spikes before any input arrives, and netx cannot hold those back.\n"
                 "Compile for loihi2, and export to Lava."

@@ -3,7 +3,11 @@
 from dataclasses import dataclass
 from typing import Any
 
-from spikeport.support.errors import ModelError
+import numpy as np
+
+from spikeport.compile.importers.stored import numbers, sizes
+from spikeport.support.errors import DamageError, ModelError
+from spikeport.support.schema import entry
 
 Node = dict[str, Any]
 
@@ -17,6 +21,21 @@ class FlatGraph:
 
     def only(self, kind: str) -> str:
         return _only(self.nodes, kind, "The graph")
+
+    def has(self, *kinds: str) -> bool:
+        return any(node["type"] in kinds for node in self.nodes.values())
+
+    def has_biases(self) -> bool:
+        return any(numbers(node, "bias", 0.0).any() for node in self.nodes.values())
+
+    def shape_of(self, port: str) -> tuple[int, ...]:
+        """Of the Input or the Output, with whatever axes the exporter left in it."""
+        node = self.nodes[self.only(port)]
+        return sizes(node, "shape") if port == "Input" or _has_sizes(node) else ()
+
+    def feeds_itself(self, name: str) -> bool:
+        """Through one other node, as in a recurrent layer."""
+        return any(name in self.sources[each] for each in self.sources[name])
 
     def flow_order(self) -> list[str]:
         """Nodes that the input reaches. Each comes after its sources, except round a loop."""
@@ -35,8 +54,12 @@ class FlatGraph:
         return finished[::-1]
 
 
+def _has_sizes(node: Node) -> bool:
+    return isinstance(node.get("shape"), np.ndarray) and node["shape"].size > 0
+
+
 def flatten(graph: Node) -> FlatGraph:
-    if graph["type"] != "NIRGraph":
+    if entry(graph, "type", str) != "NIRGraph":
         raise ModelError(
             f"it holds a lone {graph['type']} node, not a graph with input and output."
         )
@@ -54,9 +77,9 @@ def _only(nodes: dict[str, Node], kind: str, owner: str) -> str:
 
 
 def _add_graph(flat: FlatGraph, graph: Node, prefix: str) -> None:
-    nodes = graph["nodes"]
+    nodes = entry(graph, "nodes", dict)
     for name, node in nodes.items():
-        if node["type"] == "NIRGraph":
+        if entry(node, "type", str) == "NIRGraph":
             _add_graph(flat, node, f"{prefix}{name}.")
             continue
         if prefix + name in flat.nodes:
@@ -65,7 +88,7 @@ def _add_graph(flat: FlatGraph, graph: Node, prefix: str) -> None:
         flat.nodes[prefix + name] = {"type": "Port"} if inner_port else node
         flat.sources[prefix + name] = []
 
-    for source, target in graph["edges"]:
+    for source, target in _edges(graph):
         ends = []
         for name, port in ((source, "Output"), (target, "Input")):
             if name in nodes and nodes[name]["type"] == "NIRGraph":
@@ -78,3 +101,10 @@ def _add_graph(flat: FlatGraph, graph: Node, prefix: str) -> None:
             ends.append(prefix + name)
         if ends[0] not in flat.sources[ends[1]]:
             flat.sources[ends[1]].append(ends[0])
+
+
+def _edges(graph: Node) -> list[list[str]]:
+    edges = entry(graph, "edges", list[list[str]] | np.ndarray)
+    if any(not isinstance(edge, list) or len(edge) != 2 for edge in np.asarray(edges).tolist()):
+        raise DamageError("an edge is not a pair of names")
+    return [[str(end) for end in edge] for edge in edges]

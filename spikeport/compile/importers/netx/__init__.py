@@ -1,0 +1,1 @@
+"""lava-dl's .net files, read straight to a Program."""
