@@ -6,6 +6,7 @@ A long run, with each case under a cap on memory and time: python -m tests.fuzzi
 import copy
 import io
 import json
+import logging
 import os
 import re
 import resource
@@ -391,6 +392,7 @@ def _in_a_child(seed, path, contents, use):
 
 
 def main(cases, *only):
+    logging.disable()  # the readers' notes
     with tempfile.TemporaryDirectory() as folder:
         for name, (contents, use) in good_files(Path(folder)).items():
             if name in only or not only:

@@ -263,7 +263,7 @@ def test_each_kind_of_port_is_priced_and_drawn(tmp_path, monkeypatch, port, inpu
 
 
 @pytest.mark.filterwarnings("ignore::spikeport.SpikeportWarning")
-@pytest.mark.parametrize(("kind", "current_decay"), [("wraps", 0)])
+@pytest.mark.parametrize(("kind", "current_decay"), [("wraps", 0), ("saturations", 4095)])
 def test_every_view_shows_an_overflow(tmp_path, kind, current_decay):
     program = one_layer(Input("input", (4,)), 255, firing=None, current_decay=current_decay)
     short, long = (sp.energy_report(program, example=np.ones((1, n, 4))) for n in (3, 300))

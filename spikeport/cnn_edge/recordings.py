@@ -1,6 +1,7 @@
 """IQ on disk. A long recording is read a stretch at a time."""
 
 import json
+import os
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -130,7 +131,8 @@ def _label_text(label: np.generic) -> str:
 
 
 def _read_raw(path: Path, dtype: np.dtype, offset: int, metadata: dict[str, Any]) -> IqRecording:
-    length, rest = divmod(path.stat().st_size - offset, dtype.itemsize)
+    with path.open("rb") as file:  # what cannot be opened is refused here, and not in `fetch`
+        length, rest = divmod(file.seek(0, os.SEEK_END) - offset, dtype.itemsize)
     if rest:
         raise FileError(f"it is cut off, or not made of {dtype.itemsize}-byte samples.")
 

@@ -67,11 +67,16 @@ def _from_arrays(headings: list[str], column: Any, choices: Choices) -> PulseRec
     times, scale = values["toa"], Fraction(found.scales["toa"])
     # A whole number of microseconds, taken off before anything is rounded.
     first = (
-        math.floor(times[0]) // scale.denominator * scale.denominator
+        math.floor(times[0].item()) // scale.denominator * scale.denominator
         if len(times) and np.isfinite(times[0])
         else 0
     )
-    after = times.astype(np.int64 if times.dtype.kind in "iu" else float) - first
+    if times.dtype.kind == "f":
+        after = times.astype(float) - first
+    elif max(abs(first), int(times.max(initial=0)), -int(times.min(initial=0))) < 2**62:
+        after = times.astype(np.int64) - first
+    else:  # a difference could leave 64 bits
+        after = (times.astype(object) - first).astype(float)
     widths = values["pw"].astype(float) * float(found.scales["pw"])
     return PulseRecording.of(
         after * float(scale), widths, values.get("train"), values.get("label"), int(first * scale)

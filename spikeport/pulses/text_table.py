@@ -145,7 +145,7 @@ def _names(cells: list[str]) -> list[str]:
 
 def _plain_numbers(columns: list[list[str]], lines: list[int]) -> list[list[str]]:
     """With a decimal point and no grouping. The whole file must agree on what a comma means."""
-    if not any(re.search(r"[^0-9.eE+\-\n]", "\n".join(each)) for each in columns):
+    if not any(re.search(r"[^0-9.eE+\-\n]|[eE][-+]?\d{4}", "\n".join(each)) for each in columns):
         try:
             for each in columns:
                 np.array(each, float)

@@ -119,3 +119,12 @@ def test_a_turing_file_with_its_other_names(tmp_path, more):
         file["metadata/feature_names"] = np.array(names, "S")
     found = read_pulses(tmp_path / "config.h5")
     assert found.arrivals.tolist() == list(range(0, 3000, 500)) and set(found.widths) == {2}
+
+
+def test_numbers_past_64_bits_are_read_or_refused(tmp_path):
+    table = pa.table({"toa_ns": [-(2**63), 2**63 - 1], "pw_us": [1, 2]})
+    pa.parquet.write_table(table, tmp_path / "far.parquet")
+    assert np.diff(read_pulses(tmp_path / "far.parquet").arrivals) == pytest.approx(2**64 / 1000)
+    (tmp_path / "tiny.csv").write_text(f"toa_us,pw_us\n1e-{'9' * 22},2\n2e13,2")
+    with pytest.raises(sp.SpikeportError, match=r"line 2 has .* where a number should be"):
+        read_pulses(tmp_path / "tiny.csv")
