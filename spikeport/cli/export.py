@@ -12,7 +12,7 @@ def command(
     output: Annotated[Path, typer.Option("--output", "-o", help="The folder or file to write.")],
     to: Annotated[str, typer.Option(help="lava (a folder), netx or nir.")] = "lava",
     reader: Annotated[
-        str | None, typer.Option(help="NIR: write for snntorch or spikeport alone.")
+        str | None, typer.Option(help="NIR: write for snntorch, norse or spikeport alone.")
     ] = None,
     input_shape: InputShape = None,
     readout: ReadoutName = None,

@@ -116,6 +116,8 @@ def test_rockpools_classifier_gets_its_recordings_right(samples, options):
         assert sp.simulate(model, data.inputs).accuracy(data.labels) == 1
     with pytest.raises(sp.SpikeportError, match="--source rockpool"):
         sp.load(path, dt=0.01)
+    # Rockpool's own count, with the limit of the Xylo chip that the model was trained for.
+    assert sp.simulate(sp.load(path, max_spikes=31, **options), data.inputs).output.sum() == 142
 
 
 @pytest.mark.parametrize(
@@ -184,6 +186,27 @@ def test_the_frameworks_importers_give_our_spikes(tmp_path, framework, settings)
     assert 0.02 < expected.mean() < 0.9
     assert np.array_equal(stepped(IMPORTERS[framework](path, network.dt or 1e-4), inputs), expected)
     assert np.array_equal(sp.simulate(sp.load(path), inputs).output, expected)
+
+
+@pytest.mark.parametrize(("framework", "reader"), [("snntorch", None), ("norse", "norse")])
+def test_decays_that_differ_by_neuron(tmp_path, framework, reader):
+    network, inputs, path = network_of(), spikes(4, STEPS, 12), tmp_path / "model.nir"
+    hidden, out = network.populations
+    hidden = replace(hidden, voltage_keep=np.linspace(0.5, 0.95, 16))
+    network = replace(network, populations=(hidden, out))
+    sp.export(network, path, "nir", reader=reader)
+    expected = sp.simulate(network, inputs).output
+    assert np.array_equal(stepped(IMPORTERS[framework](path, 1e-4), inputs), expected)
+
+
+@pytest.mark.parametrize("framework", IMPORTERS)
+def test_a_program_with_synapses_and_a_linear_output_loads_too(tmp_path, framework):
+    network, inputs, path = network_of(current_keep=0.5), spikes(4, STEPS, 12), tmp_path / "m.nir"
+    head = Population("out", (5,), None, voltage_keep=0)
+    program = sp.quantize(replace(network, populations=(network.populations[0], head)), inputs)
+    sp.export(program, path, "nir")
+    theirs = stepped(IMPORTERS[framework](path, 1e-4), inputs)
+    assert np.mean(np.abs(theirs - sp.simulate(program, inputs).output) < 0.01) > 0.95
 
 
 @pytest.mark.parametrize(

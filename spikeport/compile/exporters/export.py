@@ -11,8 +11,8 @@ def export(
     """Write a Lava package (a folder), a netx file or a NIR file. Only NIR takes a Network too.
 
     A model that the format cannot hold is refused by layer. A NIR file is written for every
-    importer, unless `reader` is "snntorch", whose importer needs its own time step, or
-    "spikeport", which also reads the resets and floors that NIR has no words for.
+    importer. Where those disagree, `reader` names one: "snntorch" or "norse"; or "spikeport",
+    which also reads the resets and floors that NIR has no words for.
     """
     check_choice("export format", to, ("lava", "netx", "nir"))
     check_model(model)

@@ -9,7 +9,8 @@ from spikeport.compile.importers.circuit import blaming
 from spikeport.compile.importers.nir.sources import SNNTORCH_DT
 from spikeport.compile.importers.nir.structure import Node
 from spikeport.compile.model_record import RECORD, left_to_the_host, record_of
-from spikeport.graph import Convolution, Network, Population, Projection, linear
+from spikeport.graph import Convolution, Network, Population, Projection, Sparse, linear
+from spikeport.graph.program import DECAY_UNITY
 from spikeport.support.errors import ModelError, check_choice
 from spikeport.support.files import PathLike
 from spikeport.support.hdf5 import write_tree
@@ -20,7 +21,7 @@ _VERSION = "1.0.8"
 
 def write_nir(network: Network, path: PathLike, reader: str | None = None) -> None:
     if reader is not None:
-        check_choice("reader", reader, ("snntorch", "spikeport"))
+        check_choice("reader", reader, ("snntorch", "norse", "spikeport"))
     writer = _Writer(network, reader)
     for population in network.populations:
         with blaming(population.name):
@@ -51,6 +52,11 @@ class _Writer:
             notes.append(
                 "snnTorch has no IF and no other dt than 0.0001 s. For it, add --reader snntorch."
             )
+        uses_r = any(
+            each["type"] == "LIF" and np.any(each["r"] != 1) for each in self.nodes.values()
+        )
+        if uses_r and not self.reader:
+            notes.append("Norse misreads decays that differ by neuron. For it, add --reader norse.")
         if any(np.any(node.get("v_reset", 0)) for node in self.nodes.values()):
             notes.append("The importers of snnTorch and Norse ignore v_reset, which is not 0 here.")
         return notes
@@ -84,7 +90,9 @@ class _Writer:
     def _only_passes_on(self, population: Population) -> bool:
         """A linear output needs no neurons, and the frameworks import none that do not spike."""
         own = [p for p in self.network.projections if population.name in (p.source, p.target)]
-        stateless = not (population.voltage_keep.any() or population.current_keep.any())
+        # A Program's voltage keeps 1/4096 where the float model's kept nothing.
+        forgets = population.voltage_keep.max() <= 1 / DECAY_UNITY
+        stateless = forgets and not population.current_keep.any()
         is_flat = len(population.shape) == 1 and not np.isfinite(population.floor).any()
         is_output = population.name == self.network.output
         return is_output and population.graded and stateless and is_flat and len(own) == 1
@@ -118,8 +126,11 @@ class _Writer:
         )
 
 
-def _scaled(projection: Projection, gain: float) -> Projection:
+def _scaled(projection: Projection, gain: np.ndarray | float) -> Projection:
     """In float64, so that dividing by the gain gives the same float32 weights back."""
+    if np.ndim(gain):
+        by_target = Sparse.diagonal(np.asarray(gain))
+        return replace(projection, weights=linear.compose(by_target, projection.weights))
     if gain == 1:
         return projection
     values = projection.weights.values.astype(np.float64) * gain

@@ -12,6 +12,7 @@ from spikeport.graph import Population
 from spikeport.support.errors import ModelError
 
 _NO_LEAK = 2.0**-40  # float32 cannot tell it from none
+_RESIDUE = 1e-3  # of the threshold; less than quantization moves it
 _ONLY_FOR_US = (
     "\nWith --reader spikeport the file records this, but other importers will misread it."
 )
@@ -21,12 +22,12 @@ class NeuronNode(NamedTuple):
     """The weights before the node must add `bias`, and multiply the whole by `gain`."""
 
     node: Node
-    gain: float
+    gain: np.ndarray | float
     bias: np.ndarray
 
 
 def neuron_node(population: Population, dt: float, reader: str | None) -> NeuronNode:
-    population = _resting_at_zero(population)
+    population = _without_rounding_residue(_resting_at_zero(population))
     if reader != "spikeport":
         _check_portable(population)
     kind, fields, gain = _dynamics(population, dt, reader)
@@ -65,6 +66,19 @@ def _resting_at_zero(population: Population) -> Population:
     )
 
 
+def _without_rounding_residue(population: Population) -> Population:
+    """A Program holds a current's bias in two rounded registers, whose difference would be v_leak.
+
+    No importer takes that. On the current it settles at the same voltage, a little later.
+    """
+    bias, keep = population.voltage_bias, population.current_keep
+    largest_lag = np.abs(bias) * keep / np.maximum(1 - keep, _NO_LEAK)
+    if not population.firing or np.any(largest_lag > _RESIDUE * np.abs(population.threshold)):
+        return population
+    current_bias = population.current_bias + bias * (1 - keep)
+    return replace(population, current_bias=current_bias, voltage_bias=0)
+
+
 def _check_portable(population: Population) -> None:
     firing = population.firing
     if firing and (firing.reset, firing.timing, firing.max_spikes) != ("value", "now", 1):
@@ -78,7 +92,7 @@ def _check_portable(population: Population) -> None:
 
 def _dynamics(
     population: Population, dt: float, reader: str | None
-) -> tuple[str, dict[str, np.ndarray | float], float]:
+) -> tuple[str, dict[str, np.ndarray | float], np.ndarray | float]:
     """The node's type and constants, and the gain that is left to the weights."""
     has_synapse = population.current_keep.any()
     if not has_synapse and np.all(population.voltage_keep == 1) and reader != "snntorch":
@@ -92,6 +106,6 @@ def _dynamics(
         gains = {"r": 1 / leak, "w_in": 1 / current_leak}
         return "CubaLI", {**times, **gains, "v_leak": population.voltage_bias / leak}, 1.0
     # Norse ignores r. snnTorch moves r dt / tau into the threshold, and needs one value for that.
-    if leak.ndim or reader == "snntorch":
+    if reader == "snntorch" or (leak.ndim and reader != "norse"):
         return "LI", {"tau": dt / leak, "r": 1 / leak, "v_leak": 0.0}, 1.0
-    return "LI", {"tau": dt / leak, "r": 1.0, "v_leak": 0.0}, float(1 / leak)
+    return "LI", {"tau": dt / leak, "r": 1.0, "v_leak": 0.0}, 1 / leak
