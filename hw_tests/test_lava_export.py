@@ -88,6 +88,14 @@ def test_another_interpreter_can_run_the_back_end(stock_lava_python, monkeypatch
     assert sp.verify(*random_case(3, "anything"), ["lava"]).ok
 
 
+def test_the_readme_states_the_input_scale(tmp_path):
+    program, _ = two_layers()
+    port = replace(program.input, graded=True, scale=37.5)
+    sp.export(replace(program, input=port, readout="last"), tmp_path)
+    readme = (tmp_path / "README.md").read_text()
+    assert "scale is 37.5" in readme and "last step" in readme
+
+
 def test_an_export_replaces_only_an_earlier_export(tmp_path):
     program, _ = two_layers()
     (tmp_path / "model.py").write_text("mine")

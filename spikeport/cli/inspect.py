@@ -1,13 +1,15 @@
+import contextlib
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from spikeport.cli.common import Json, ModelFile, show
 from spikeport.cli.model_options import ModelOptions, with_model_options
+from spikeport.support.errors import ModelError
 from spikeport.support.notes import announce
 
 if TYPE_CHECKING:
-    from spikeport.graph import Input
+    from spikeport.graph import Network, Program
 
 
 @with_model_options
@@ -30,9 +32,7 @@ def command(
         announce(graph.notes)
     if isinstance(graph, sp.Network):
         announce(["This is a float model. The estimate is for 8-bit weights."])
-    fit = sp.fit(
-        graph if isinstance(graph, sp.Program) else sp.quantize(graph, check=False), target
-    )
+    fit = sp.fit(graph if isinstance(graph, sp.Program) else _compiled(graph, target), target)
     layers = [
         {"name": each.name, "shape": each.shape, "kind": neuron_kind(each)}
         for each in graph.populations
@@ -45,12 +45,15 @@ def command(
         "dt": graph.dt,
         "fit": fit.to_dict(),
     }
-    ends = f"Input: {_presentation(graph.input)}.\nReadout of {graph.output}: {graph.readout}."
+    ends = f"Input: {graph.input.presentation}.\nReadout of {graph.output}: {graph.readout}."
     show(as_json, summary, model_table(graph, fit), ends, str(fit))
 
 
-def _presentation(port: "Input") -> str:
-    kind = "real values" if port.graded else "signed spikes" if port.signed else "spikes"
-    if port.held:
-        return f"{kind}, one frame held for {port.steps:,} steps"
-    return f"{kind}, for {f'exactly {port.steps:,}' if port.steps else 'any number of'} steps"
+def _compiled(network: "Network", target: str | None) -> "Program":
+    """For the target, if it takes the model. Otherwise the fit lists each rule that is broken."""
+    from spikeport.compile.quantize.quantize import quantize
+
+    if target:
+        with contextlib.suppress(ModelError):
+            return quantize(network, target=target, check=False)
+    return quantize(network, check=False)

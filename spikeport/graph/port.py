@@ -71,6 +71,14 @@ class Input(Node):
         return values.item() if values.size == 1 else frozen(values)
 
     @property
+    def presentation(self) -> str:
+        """In words."""
+        kind = "real values" if self.graded else "signed spikes" if self.signed else "spikes"
+        if self.held:
+            return f"{kind}, one frame held for {self.steps:,} steps"
+        return f"{kind}, for {f'exactly {self.steps:,}' if self.steps else 'any number of'} steps"
+
+    @property
     def expected_range(self) -> tuple[np.ndarray, np.ndarray]:
         """Each graded input's lowest and highest value. If none are known, what 8 bits hold."""
         if self.low is None:

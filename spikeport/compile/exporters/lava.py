@@ -55,6 +55,8 @@ def export_lava(program: Program, path: PathLike) -> None:
         draft.mkdir()
         for name, source in _COPIED.items():
             shutil.copyfile(source, draft / name)
+        with (draft / "README.md").open("a", encoding="utf-8") as readme:
+            readme.write(_ends_in_words(program))
         # graph.json names its parameters and moves in last, so an export is always old or new.
         np.savez_compressed(draft / "arrays.npz", **arrays)
         with (draft / "arrays.npz").open("rb") as file:
@@ -74,6 +76,19 @@ def export_lava(program: Program, path: PathLike) -> None:
                 (folder / each).unlink(missing_ok=True)
         else:
             draft.rename(folder)
+
+
+def _ends_in_words(program: Program) -> str:
+    port = program.input
+    scale, offset = (
+        "by channel, in `graph.json`" if np.ndim(each) else repr(each)
+        for each in (port.scale, port.offset)
+    )
+    units = f" Its scale is {scale}, and its offset {offset}." if port.graded else ""
+    return (
+        f"\n## This model\n\nInput, shaped {port.shape}: {port.presentation}.{units}\n\n"
+        f"Readout of `{program.output}`: {program.readout}.\n"
+    )
 
 
 def _check_free(folder: Path) -> None:

@@ -20,7 +20,10 @@ _NEVER_FIRES = 2**18 - 1  # slayer's threshold for a readout; 64 times it is pas
 
 def write_netx(program: Program, path: PathLike) -> None:
     if problems := broken_rules(program, TARGETS["netx"]):
-        raise ModelError(problems[0])
+        hint = (
+            "" if "--to lava" in problems[0] else "\nThe Lava export (--to lava) holds it as it is."
+        )
+        raise ModelError(problems[0] + hint)
     _check_first_state(program)
     layers: list[dict[str, Any]] = [{"type": ["input"], "shape": program.input.shape}]
     for population in program.populations:
