@@ -16,6 +16,7 @@ ACTIVATIONS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
     "log_softmax": _log_softmax,
     "sigmoid": lambda values: (np.tanh(values / 2) + 1) / 2,
     "tanh": np.tanh,
+    "relu": lambda values: np.maximum(values, 0),
 }
 REDUCTIONS = {"sum": np.add, "mean": np.add, "max": np.maximum, "min": np.minimum}
 

@@ -10,17 +10,23 @@ from spikeport.support.notes import announce
 
 
 def from_torch(
-    module: Any, example: Any, *, graded: bool | None = None, output: str | None = None
+    module: Any,
+    example: Any,
+    *,
+    graded: bool | None = None,
+    output: str | int | None = None,
+    time_first: bool | None = None,
 ) -> Network:
-    """Import a torch module, and check the import against it. The module is left as it was.
+    """Import a torch module with its readout, and check it. The module is left as it was.
 
-    `example` is shaped (samples, steps, *shape). Fractions or negative values in it make the input
-    graded, unless `graded` says otherwise. `output` names a layer to use in place of the result.
+    `example` is shaped (samples, steps, *shape), or with `time_first` (steps, samples, *shape).
+    It shows whether the input is spikes or real values, unless `graded` says so. `output` is a
+    place or key in the module's result, or names a layer to use instead.
     """
     require_extra("torch", "torch")
-    from spikeport.compile.importers.pytorch.read import read_module
+    from spikeport.compile.importers.pytorch.read import Options, read_module
 
     example = example[:2] if isinstance(example, Events) else example
-    network = read_module(module, as_array(example), graded, output)
+    network = read_module(module, as_array(example), Options(graded, output, time_first))
     announce(network.notes)
     return network

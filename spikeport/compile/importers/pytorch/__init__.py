@@ -1,5 +1,6 @@
 """Import a torch module by watching it run.
 
-`tape` follows each value through the forward pass, `operations` knows the linear functions, `cells`
-knows the neuron modules, `run` finds out how the module is called, and `check` proves the result.
+`run` finds out how the module is called, and `cells` knows its neurons. `recorder` puts each torch
+call on the `tape`, `trace` builds the layers from that, and `readout` the rest. `check` proves the
+result on the inputs of `probes`, and `lengths` finds the numbers of steps for which it holds.
 """

@@ -8,18 +8,22 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from spikeport.compile.importers.pytorch.subclasses import refuse_other_equations
 from spikeport.graph import MAX_COUNT, Firing
 from spikeport.support.errors import ModelError
 
 Layout = Literal["step", "time_first", "batch_first", "batch_times_time"]
+OUT_OF_REACH = 1e4  # a threshold this high is how users say that neurons never fire
+_STATE = ("v", "v_seq", "mem", "syn", "spk", "v_mem", "i_syn")
+_SETTINGS = ("threshold", "v_threshold", "spike_threshold", "alpha", "beta", "tau", "keep")
 
 
 @dataclass(frozen=True)
 class Cell:
     """A neuron module in a Population's terms. Its current is gain * (synapses(x) + recurrent(s)).
 
-    `layout` is how one call holds time. `voltage_output` is the place of the membrane voltage among
-    the results, where the module returns it beside the spikes.
+    `layout` is how one call holds time. `voltages` finds the membrane voltage after a call, given
+    its result: that of the last step, or a sequence.
     """
 
     layout: Layout
@@ -29,9 +33,16 @@ class Cell:
     synapses: Callable[[Tensor], Tensor] | None = None
     recurrent: Callable[[Tensor], Tensor] | None = None
     recurrent_bias_waits: bool = False
-    voltage_output: int | None = None
+    voltages: Callable[[Any], list[Any]] = lambda result: []
     dt: float | None = None
     built_in_batch: tuple[int, int] | None = None  # (samples, steps); -1 for one that is free
+
+    @property
+    def never_resets(self) -> bool:
+        """So its voltage is that of neurons that do not spike."""
+        if self.firing is None or self.firing.reset == "none":
+            return True
+        return bool(torch.as_tensor(self.parameters["threshold"]).min() >= OUT_OF_REACH)
 
 
 def _lineage(thing: Any) -> list[str]:
@@ -79,7 +90,7 @@ def _snntorch(module: Any) -> Cell:
             "reset_level": module.threshold if reset == "subtract" else 0,
         },
         recurrent=getattr(module, "recurrent", None),
-        voltage_output=-1,
+        voltages=lambda result: [module.mem],
     )
 
 
@@ -100,7 +111,13 @@ def _spikingjelly(module: Any) -> Cell:
         gain = leak if module.decay_input else 1.0
     inclusive = _fires_at_threshold(module.surrogate_function)
     firing = Firing(inclusive, "subtract" if subtracts else "value")
-    return Cell("time_first" if module.step_mode == "m" else "step", firing, parameters, gain)
+    return Cell(
+        "time_first" if module.step_mode == "m" else "step",
+        firing,
+        parameters,
+        gain,
+        voltages=lambda result: [module.v, getattr(module, "v_seq", None)],
+    )
 
 
 def _norse(module: Any) -> Cell:
@@ -131,6 +148,7 @@ def _norse(module: Any) -> Cell:
         gain=leak if hasattr(settings, "tau_mem_inv") else 1.0,
         synapses=through("input_weights"),
         recurrent=through("recurrent_weights"),
+        voltages=lambda result: [result[1].v],
         dt=float(module.dt),
     )
 
@@ -175,17 +193,19 @@ def _sinabs(module: Any) -> Cell:
         gain,
         recurrent=getattr(module, "rec_connect", None),
         recurrent_bias_waits=True,
+        voltages=lambda result: [module.v_mem, getattr(module, "recordings", {}).get("v_mem")],
         built_in_batch=(module.batch_size, module.num_timesteps) if squeezed else None,
     )
 
 
 _NORSE = "LIFCell LIF LIFRecurrentCell LIFRecurrent LIFBoxCell LICell LI LILinearCell LIBoxCell"
+_SINABS = "LIF IAF ExpLeak LIFSqueeze IAFSqueeze ExpLeakSqueeze LIFRecurrent IAFRecurrent"
 _SUPPORTED: dict[str, tuple[Callable[[Any], Cell], list[str]]] = {
     "spikeport": (_own, ["LIF", "LI"]),
     "snntorch": (_snntorch, ["Leaky", "Synaptic", "RLeaky", "RSynaptic"]),
     "spikingjelly": (_spikingjelly, ["IFNode", "LIFNode", "ParametricLIFNode", "CUBALIFNode"]),
     "norse": (_norse, [*_NORSE.split(), "IAFCell", "IAF"]),
-    "sinabs": (_sinabs, ["LIF", "IAF", "ExpLeak"]),
+    "sinabs": (_sinabs, _SINABS.split()),
 }
 _OTHER_NEURONS = (
     "snntorch.SpikingNeuron",
@@ -195,15 +215,17 @@ _OTHER_NEURONS = (
 )
 
 
-def _reader(module: nn.Module) -> Callable[[Any], Cell] | None:
-    for package, (read, names) in _SUPPORTED.items():
-        if _is(module, *(f"{package}.{name}" for name in names)):
-            return read
+def known_class(module: nn.Module) -> type | None:
+    """The nearest of its classes whose equations are known."""
+    for kind, label in zip(type(module).__mro__, _lineage(module), strict=True):
+        package, _, name = label.partition(".")
+        if package in _SUPPORTED and name in _SUPPORTED[package][1]:
+            return kind
     return None
 
 
 def is_neuron(module: nn.Module) -> bool:
-    return _reader(module) is not None or _is(module, *_OTHER_NEURONS)
+    return known_class(module) is not None or _is(module, *_OTHER_NEURONS)
 
 
 def has_neurons(module: nn.Module) -> bool:
@@ -211,13 +233,26 @@ def has_neurons(module: nn.Module) -> bool:
 
 
 def describe(module: nn.Module) -> Cell:
-    if read := _reader(module):
-        return read(module)
+    if known := known_class(module):
+        refuse_other_equations(module, known)
+        return _SUPPORTED[known.__module__.partition(".")[0]][0](module)
     package = next(name for name in _OTHER_NEURONS if _is(module, name)).partition(".")[0]
     raise ModelError(
         f"{type(module).__name__} is not a neuron that spikeport can compile.\n"
         f"From {package}, these are: {', '.join(_SUPPORTED[package][1])}."
     )
+
+
+def kept_state(module: nn.Module) -> list[Tensor]:
+    return _tensors_called(module, _STATE)
+
+
+def settings(module: nn.Module) -> list[Tensor]:
+    return _tensors_called(module, _SETTINGS)
+
+
+def _tensors_called(module: nn.Module, names: tuple[str, ...]) -> list[Tensor]:
+    return [each for name in names if isinstance(each := getattr(module, name, None), Tensor)]
 
 
 def clear_state(module: Any) -> None:

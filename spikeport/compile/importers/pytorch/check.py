@@ -1,18 +1,19 @@
 """Prove an import: each layer, fed what the module's own layers sent, must answer as it did.
 
 Feeding each layer separately pins a difference on one layer, and keeps a rounding tie in one
-neuron from spreading through the rest.
+neuron from spreading through the rest. The readout of the last must give what the module returned.
 """
 
-from typing import Any
+from dataclasses import replace
 
 import numpy as np
 
 from spikeport.compile.importers.circuit import CLOCK, LayerError
+from spikeport.compile.importers.pytorch.answer import Place
 from spikeport.compile.importers.pytorch.run import Activity
-from spikeport.compile.importers.pytorch.tape import Operand
 from spikeport.graph import Network, Population
 from spikeport.neuro_sim.layerwise import drive_of, respond
+from spikeport.neuro_sim.result import Trace
 
 _TOLERANCE = 1e-4  # of the layer's voltage range; float32 sums in another order differ by less
 _HINT = (
@@ -25,11 +26,10 @@ def check_import(network: Network, frames: np.ndarray, activity: Activity) -> di
     """Raise at the first layer that differs. Returns what every layer sent."""
     sent = {network.input.name: frames}
     for population in network.populations:
-        seen = activity.voltages if population.graded else {}
-        if (
-            observed := seen.get(population.name, activity.outputs.get(population.name))
-        ) is not None:
-            sent[population.name] = observed
+        sends_voltage = population.graded and population.name in activity.spiking
+        seen = activity.voltages if sends_voltage else activity.outputs
+        if population.name in seen:
+            sent[population.name] = seen[population.name]
     # The clock is ours, so the module cannot say what it sent.
     for population in sorted(network.populations, key=lambda each: each.name != CLOCK):
         trace = respond(population, drive_of(network, population.name, sent))
@@ -51,19 +51,25 @@ def check_import(network: Network, frames: np.ndarray, activity: Activity) -> di
     return sent
 
 
-def check_result(name: str, sent: np.ndarray, returned: Operand) -> None:
-    """The output layer against what the module returned for its first sample."""
-    ours = (
-        sent[0].mean(axis=0) * returned.over_time if returned.over_time else sent[0, returned.step]
-    )
-    theirs = returned.values.ravel()
-    if not np.allclose(ours, theirs, rtol=0, atol=10 * _TOLERANCE * np.abs(theirs).max() + 1e-9):
-        raise LayerError(f"{name}: the imported output differs from the module's result.{_HINT}")
+def check_answer(network: Network, output: np.ndarray, place: Place, activity: Activity) -> None:
+    """The readout of what the output layer sent, against what the module returned."""
+    ours = network.readout.scores(output)
+    theirs = place.scores(activity.returned, *ours.shape)
+    # A sum of large values can be small, and the rounding of its parts remains.
+    scale = max(np.abs(ours).max(), np.abs(replace(network.readout, then=None).scores(output)).max())
+    if theirs is not None and place.is_class:
+        ours, theirs = ours.max(axis=1, keepdims=True), np.take_along_axis(ours, theirs, axis=1)
+    if theirs is None or not np.allclose(ours, theirs, rtol=0, atol=_TOLERANCE * scale + 1e-6):
+        raise LayerError(
+            f"The module's result is not the readout ({network.readout}) of {network.output}, "
+            "which it seemed to be.\nTo compile the network without its readout, name its last "
+            "layer with output=."
+        )
 
 
-def _too_close_to_call(population: Population, trace: Any) -> np.ndarray:
+def _too_close_to_call(population: Population, trace: Trace) -> np.ndarray:
     """Where the voltage was within rounding of a level at which the number of spikes changes."""
-    assert population.firing is not None
+    assert population.firing and trace.current is not None and trace.voltage is not None
     current, voltage = (
         each.reshape(*each.shape[:2], -1) for each in (trace.current, trace.voltage)
     )

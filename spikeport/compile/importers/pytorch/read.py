@@ -1,38 +1,49 @@
 """From a torch module to a Network that has been checked against it."""
 
-from dataclasses import replace
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from spikeport.compile.importers.pytorch import cells
-from spikeport.compile.importers.pytorch.check import check_import, check_result
+from spikeport.compile.importers.circuit import LayerError
+from spikeport.compile.importers.pytorch import cells, lengths, probes
+from spikeport.compile.importers.pytorch.answer import Answer
+from spikeport.compile.importers.pytorch.check import check_answer, check_import
+from spikeport.compile.importers.pytorch.escapes import refuse_frozen_values
+from spikeport.compile.importers.pytorch.presentation import SWAP_ADVICE, check_presentation
 from spikeport.compile.importers.pytorch.run import (
     CONVENTIONS,
+    Activity,
     Convention,
     Subject,
     WrongConvention,
     observe,
 )
+from spikeport.compile.importers.pytorch.stages import STATE_OUTSIDE
 from spikeport.compile.importers.pytorch.tape import MAX_STEPS
 from spikeport.compile.importers.pytorch.trace import Tracer
-from spikeport.compile.ports import port_for
+from spikeport.compile.ports import KIND_IS_GIVEN, choose_kind, port_for
 from spikeport.data.samples import checked_frames
 from spikeport.graph import Input, Network
 from spikeport.support.errors import DataError, ModelError
 
 _FEWEST_STEPS = 3  # with fewer, recurrence cannot be told from a sum over time
 _LARGEST_BATCH = 256
-_PROBE_DENSITY = 0.3
 
 
-def read_module(
-    module: nn.Module,
-    example: np.ndarray,
-    graded: bool | None = None,
-    output: str | None = None,
-) -> Network:
+@dataclass(frozen=True)
+class Options:
+    """As `from_torch` takes them."""
+
+    graded: bool | None = None
+    output: str | int | None = None
+    time_first: bool | None = None
+
+
+def read_module(module: nn.Module, example: np.ndarray, options: Options) -> Network:
     if not isinstance(module, nn.Module):
         raise ModelError(f"Expected a torch.nn.Module, not a {type(module).__name__}.")
     if not cells.has_neurons(module):
@@ -40,7 +51,9 @@ def read_module(
             f"{type(module).__name__} has no neuron modules of spikeport, snnTorch, SpikingJelly, "
             "Norse or Sinabs."
         )
-    if example.ndim < 2 or not example.size or example.shape[1] >= MAX_STEPS:
+    if options.time_first and example.ndim >= 2:
+        example = example.swapaxes(0, 1)
+    if example.ndim < 2 or not example.size or probes.longer(example.shape[1]) >= MAX_STEPS:
         raise DataError(
             f"The example must be shaped (samples, steps, ...), with under {MAX_STEPS:,} steps, "
             f"not {example.shape}."
@@ -49,73 +62,160 @@ def read_module(
         if torch.is_tensor(values) and values.isnan().any():
             raise ModelError(f"{name} holds NaN. Training may have diverged.")
     subject = Subject.of(module)  # unsupported neurons are refused here, whatever the example
-    name = "input" + "_" * hasattr(module, "input")
-    port = port_for(Input(name, example.shape[2:] or (1,)), example, graded)
-    if example.shape[1] < _FEWEST_STEPS:
-        example = np.concatenate([example] * 4, axis=1)
-
-    failures = {}
     # Two samples show which axis is the batch. Some modules have their batch size built in.
     built_in = [each.built_in_batch[0] for each in subject.cells.values() if each.built_in_batch]
     sizes = [size for size in built_in[:1] if size > 0] or [2, min(len(example), _LARGEST_BATCH)]
-    batches = (example[np.arange(size) % len(example)] for size in dict.fromkeys(sizes))
     with torch.no_grad(), torch.random.fork_rng(devices=[]):
-        for batch in batches:
-            for convention, description in CONVENTIONS.items():
-                try:
-                    inputs = _as_input(module, batch)
-                    return _import(module, port, inputs, convention, output)
-                except WrongConvention as failure:
-                    failures[description] = str(failure)
+        try:
+            return _first_that_runs(module, example, options, sizes, list(CONVENTIONS))
+        except (ModelError, DataError):
+            # The frames of a module that holds them may have come without an axis of time.
+            with suppress(_NoConvention):
+                return _first_that_runs(module, example[:, None], options, sizes, ["held_frame"])
+            raise
+
+
+class _NoConvention(ModelError):
+    """The module runs in none of the ways that were tried."""
+
+
+def _first_that_runs(
+    module: nn.Module,
+    example: np.ndarray,
+    options: Options,
+    sizes: list[int],
+    conventions: list[Convention],
+) -> Network:
+    failures = {}
+    for size in dict.fromkeys(sizes):
+        batch = example[np.arange(size) % len(example)]
+        if example.shape[1] < _FEWEST_STEPS:
+            batch = np.concatenate([batch] * 4, axis=1)
+        for convention in conventions:
+            try:
+                return _Import(module, example, batch, convention, options).network()
+            except WrongConvention as failure:
+                failures[CONVENTIONS[convention]] = str(failure)
+            except RecursionError:
+                raise LayerError(f"The module {STATE_OUTSIDE}") from None
     tried = "".join(f"\n  as {description}: {why}" for description, why in failures.items())
-    raise ModelError(f"The module does not run on an example of shape {example.shape}.{tried}")
+    raise _NoConvention(
+        f"The module does not run on an example of shape {example.shape}.{tried}\n"
+        f"The example must have as many steps as the module runs. {SWAP_ADVICE}"
+    )
 
 
 def _as_input(module: nn.Module, batch: np.ndarray) -> Tensor:
-    if any(isinstance(each, nn.Embedding) for each in module.modules()):
+    if _takes_indices(module):
         return torch.from_numpy(batch.astype(np.int64))
     dtype = next((each.dtype for each in module.parameters()), torch.float32)
     return torch.from_numpy(batch.astype(np.float64)).to(dtype)
 
 
-def _import(
-    module: nn.Module,
-    port: Input,
-    inputs: Tensor,
-    convention: Convention,
-    output: str | None,
-) -> Network:
-    activity = observe(module, inputs, convention)
-    tracer = Tracer(module, port, convention, activity)
-    network = tracer.trace(inputs, output)
-    notes = list(network.notes)
+def _takes_indices(module: nn.Module) -> bool:
+    return any(isinstance(each, nn.Embedding) for each in module.modules())
 
-    def frames(given: Tensor) -> np.ndarray:
-        if convention == "held_frame":
-            given = given[:, :1].repeat_interleave(activity.steps, dim=1)
-        return checked_frames(network, given.reshape(*given.shape[:2], -1))
 
-    sent = check_import(network, frames(inputs), activity)
-    if tracer.returned:
-        check_result(network.output, sent[network.output], tracer.returned)
-    # An example may be all zeros, and then agreeing on it shows nothing.
-    probe = _probe(inputs, network.input)
-    probed = check_import(network, frames(probe), observe(module, probe, convention))
-    if silent := [name for name in network.nodes if not (sent[name].any() or probed[name].any())]:
-        notes.append(
-            f"{', '.join(silent)} never fired, so the check against torch was empty there."
+class _Import:
+    """An import on the assumption that the module is called by `convention`."""
+
+    def __init__(
+        self,
+        module: nn.Module,
+        example: np.ndarray,
+        batch: np.ndarray,
+        convention: Convention,
+        options: Options,
+    ) -> None:
+        self.module, self.example, self.convention = module, example, convention
+        self.options, self.held = options, convention == "held_frame"
+        self.inputs = _as_input(module, batch[:, :1] if self.held else batch)
+        self.activity = observe(module, self.inputs, convention)
+        self.steps = self.activity.steps
+        self.fired: set[str] = set()
+
+        port = Input("input" + "_" * hasattr(module, "input"), example.shape[2:] or (1,))
+        port = replace(port, held=True, steps=self.steps) if self.held else port
+        self.notes: list[str] = []
+        if not _takes_indices(module):
+            graded, self.notes = choose_kind(port, example, options.graded)
+            port = port_for(port, example, graded)
+        self.port = port
+
+    def network(self) -> Network:
+        tracer = Tracer(self.module, self.port, self.convention, self.activity, self.inputs)
+        notes = check_presentation(
+            self.example, self.convention, self.steps, self.options.time_first
         )
-    if convention == "held_frame":
-        notes.append(
-            f"The module holds one frame for {activity.steps} steps. "
-            f"Give the network each frame {activity.steps} times."
+        answer = tracer.answer(self.options.output)
+        network = tracer.network(answer)
+        network = replace(network, readout=lengths.for_these_steps(network.readout, self.steps))
+        if self.held:
+            network = replace(network, input=replace(network.input, held=True, steps=self.steps))
+        if tracer.recorder.escapes:
+            noise = probes.probe(self.inputs, network.input, self.inputs.shape[1])
+            for inputs in (self.inputs, noise):
+                refuse_frozen_values(tracer.recorder.escapes, partial(self._outcome, inputs, answer))
+        self._check(network, answer, self.inputs, self.activity)
+        for strength in (1, probes.LOUDER):
+            self._check_on_probe(network, answer, self.inputs.shape[1], strength)
+
+        if not self.held:
+            general = None if tracer.recorder.overshoots else self._at_any_length(network, answer)
+            if general is None:
+                notes.append(
+                    f"The module depends on its number of steps, so the network takes "
+                    f"{self.steps}, as in the example."
+                )
+            network = general or replace(network, input=replace(network.input, steps=self.steps))
+        if silent := [name for name in network.nodes if name not in self.fired]:
+            notes.append(
+                f"{', '.join(silent)} never fired, so the check against torch was empty there."
+            )
+        return replace(
+            network,
+            notes=(*self.notes, *notes, *network.notes),
+            metadata={KIND_IS_GIVEN: True} if self.options.graded is False else {},
         )
-    return replace(network, notes=tuple(notes))
 
+    def _at_any_length(self, network: Network, answer: Answer) -> Network | None:
+        """The network with a readout for any number of steps, if the module has one."""
+        steps = probes.longer(self.steps)
+        inputs = probes.probe(self.inputs, network.input, steps, probes.QUIETER)
+        try:
+            activity = observe(self.module, inputs, self.convention)
+            if activity.uses != self.activity.uses:
+                return None
+            if not network.readout.is_plain_sum:
+                again = Tracer(self.module, self.port, self.convention, activity, inputs)
+                other = again.answer(self.options.output)
+                if not (readout := lengths.for_any_steps(answer, self.steps, other, steps)):
+                    return None
+                network = replace(network, readout=readout)
+            self._check(network, answer, inputs, activity)
+            shorter = max(self.steps // 4, _FEWEST_STEPS)
+            if range(shorter)[network.readout.start : network.readout.stop]:
+                self._check_on_probe(network, answer, shorter, 1)
+        except (WrongConvention, ModelError):
+            return None
+        return network
 
-def _probe(inputs: Tensor, port: Input) -> Tensor:
-    noise = torch.rand(inputs.shape, generator=torch.Generator().manual_seed(0))
-    if port.categories:
-        sizes = torch.tensor(port.categories).reshape(inputs.shape[2:])
-        return (noise * sizes).long()
-    return ((noise < _PROBE_DENSITY) * max(float(inputs.abs().max()), 1)).to(inputs.dtype)
+    def _check_on_probe(self, network: Network, answer: Answer, steps: int, strength: float) -> None:
+        inputs = probes.probe(self.inputs, network.input, steps, strength)
+        try:
+            activity = observe(self.module, inputs, self.convention)
+        except WrongConvention:
+            return  # the module itself rejects such input
+        self._check(network, answer, inputs, activity)
+
+    def _check(self, network: Network, answer: Answer, inputs: Tensor, activity: Activity) -> None:
+        frames = checked_frames(network, inputs.reshape(*inputs.shape[:2], -1))
+        sent = check_import(network, frames, activity)
+        if answer.place:
+            check_answer(network, sent[network.output], answer.place, activity)
+        self.fired |= {name for name, values in sent.items() if values.any()}
+
+    def _outcome(self, inputs: Tensor, answer: Answer) -> list[Tensor]:
+        """All that the network is to reproduce."""
+        activity = observe(self.module, inputs, self.convention)
+        return [*activity.received, *([activity.returned[answer.place.path]] if answer.place else [])]

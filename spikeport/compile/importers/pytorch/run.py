@@ -3,9 +3,10 @@
 import copy
 import inspect
 from collections import defaultdict
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, is_dataclass
+from types import SimpleNamespace
 from typing import Any, Literal
 
 import numpy as np
@@ -14,11 +15,13 @@ from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_leaves
 
-from spikeport.compile.importers.circuit import blaming
+from spikeport.compile.importers.circuit import LayerError, blaming
 from spikeport.compile.importers.pytorch import cells
 from spikeport.compile.importers.pytorch.cells import Cell
+from spikeport.compile.importers.pytorch.subclasses import OwnForward, has_own_forward, watching_parent
 
 Convention = Literal["batch_first", "time_first", "held_frame", "stepwise"]
+Path = tuple[int | str, ...]
 CONVENTIONS: dict[Convention, str] = {
     "batch_first": "(samples, steps, ...)",
     "time_first": "(steps, samples, ...)",
@@ -29,6 +32,10 @@ CONVENTIONS: dict[Convention, str] = {
 
 class WrongConvention(Exception):
     """The module does not take its input this way."""
+
+
+class OtherLength(WrongConvention):
+    """The module ran, but its neurons did not take one step for each frame."""
 
 
 class _CopyingState(TorchFunctionMode):
@@ -71,44 +78,81 @@ class Subject:
                 described[each] = cells.describe(each)
         return cls(module, names, described)
 
-    def call(self, inputs: Tensor, convention: Convention) -> list[Tensor]:
-        """Run `inputs`, shaped (samples, steps, ...), and give the tensors that come back."""
+    def call(self, inputs: Tensor, convention: Convention) -> list[Any]:
+        """Run `inputs`, shaped (samples, steps, ...), and give the result of each call."""
         if convention == "batch_first":
-            result = self.module(inputs)
-        elif convention == "time_first":
-            result = self.module(inputs.transpose(0, 1).contiguous())
-        elif convention == "held_frame":
-            result = self.module(inputs[:, 0].contiguous())
-        else:
-            takes = len(inspect.signature(self.module.forward).parameters) - 1
-            state: tuple[Any, ...] = ()
-            for frame in inputs.unbind(1):
-                result = self.module(frame.contiguous(), *state)
-                if isinstance(result, tuple) and 0 < takes == len(result) - 1:
-                    state = result[1:]
-        return tensors_in(result)
+            return [self.module(inputs)]
+        if convention == "time_first":
+            return [self.module(inputs.transpose(0, 1).contiguous())]
+        if convention == "held_frame":
+            return [self.module(inputs[:, 0].contiguous())]
+        takes = len(inspect.signature(self.module.forward).parameters) - 1
+        state: tuple[Any, ...] = ()
+        results = []
+        for frame in inputs.unbind(1):
+            results.append(result := self.module(frame.contiguous(), *state))
+            if isinstance(result, tuple) and 0 < takes == len(result) - 1:
+                state = result[1:]
+        return results
 
-    @contextmanager
-    def hooked(
-        self,
-        before: Callable[[nn.Module], None],
-        after: Callable[[nn.Module, Any, list[Tensor]], None],
-    ) -> Iterator[None]:
-        """`after` gets a module, its first argument, and its results."""
 
-        def pass_on(module: nn.Module, args: Any, kwargs: Any, result: Any) -> None:
-            after(module, next(iter([*args, *kwargs.values()]), None), tensors_in(result))
+@contextmanager
+def hooked(
+    modules: Iterable[nn.Module],
+    after: Callable[[nn.Module, list[Tensor], Any], None],
+    before: Callable[[nn.Module, list[Tensor]], None] = lambda module, given: None,
+) -> Iterator[None]:
+    """Both get a module and the tensors that it was given; `after` also gets its result.
 
-        handles = []
-        for each in self.names:
-            if not isinstance(each, torch.jit.ScriptModule):
-                handles.append(each.register_forward_pre_hook(lambda module, _: before(module)))
-                handles.append(each.register_forward_hook(pass_on, with_kwargs=True))
-        try:
-            yield
-        finally:
-            for handle in handles:
-                handle.remove()
+    The user's own hooks, and a forward that wraps a known neuron's, lie outside the two.
+    """
+
+    def enter(module: nn.Module, args: Any, kwargs: Any) -> None:
+        before(module, tensors_in((args, kwargs)))
+
+    def leave(module: nn.Module, args: Any, kwargs: Any, result: Any) -> None:
+        after(module, tensors_in((args, kwargs)), result)
+
+    with ExitStack() as hooks:
+        for each in modules:
+            if (known := cells.known_class(each)) and has_own_forward(each, known):
+                hooks.enter_context(watching_parent(each, known, enter, leave))
+            elif not isinstance(each, torch.jit.ScriptModule):
+                hooks.enter_context(each.register_forward_pre_hook(enter, with_kwargs=True))
+                hooks.enter_context(
+                    each.register_forward_hook(leave, with_kwargs=True, prepend=True)
+                )
+        yield
+
+
+def returned_tensors(results: list[Any], steps: int) -> dict[Path, Tensor]:
+    """By their place in the result. Those of successive steps are stacked, with time first."""
+    if len(results) == 1:
+        return _by_path(results[0], steps)
+    calls = [_by_path(result, steps=0) for result in results]
+    sequences = {path: [each.get(path) for each in calls] for path in calls[-1]}
+    return {path: torch.stack(each) for path, each in sequences.items() if _alike(each)}  # type: ignore[arg-type]
+
+
+def _by_path(result: Any, steps: int) -> dict[Path, Tensor]:
+    if isinstance(result, list) and len(result) == steps and _alike(result):
+        result = torch.stack(result)
+    if isinstance(result, Tensor):
+        return {(): result}
+    if is_dataclass(result) or isinstance(result, SimpleNamespace):
+        result = vars(result)
+    if isinstance(result, list | tuple):
+        result = dict(enumerate(result))
+    parts = result.items() if isinstance(result, dict) else ()
+    return {
+        (key, *path): tensor
+        for key, part in parts
+        for path, tensor in _by_path(part, steps).items()
+    }
+
+
+def _alike(values: list[Any]) -> bool:
+    return all(map(torch.is_tensor, values)) and len({each.shape for each in values}) == 1
 
 
 def tensors_in(result: Any) -> list[Tensor]:
@@ -135,43 +179,54 @@ def by_sample_and_step(tensor: Tensor, cell: Cell, samples: int) -> Tensor:
 
 @dataclass(frozen=True)
 class Activity:
-    """By layer, shaped (samples, steps, neurons): first results, and voltages where returned."""
+    """What one run of a module did.
+
+    `outputs` and `voltages` are by layer, shaped (samples, steps, neurons). Voltages are known for
+    neurons that take one step a call. `received` is the input of each call of neurons.
+    """
 
     steps: int
+    returned: dict[Path, Tensor]
+    received: list[Tensor]
     uses: dict[str, int]
     outputs: dict[str, np.ndarray]
     voltages: dict[str, np.ndarray]
+    spiking: set[str]
 
 
 def observe(original: nn.Module, inputs: Tensor, convention: Convention) -> Activity:
     subject = Subject.of(original)
     calls: dict[nn.Module, list[list[Tensor]]] = defaultdict(list)
+    received = []
 
-    def keep(module: nn.Module, given: Any, results: list[Tensor]) -> None:
-        if cell := subject.cells.get(module):
-            wanted = (
-                [0]
-                if cell.voltage_output is None or len(results) == 1
-                else [0, cell.voltage_output]
-            )
-            arranged = (by_sample_and_step(results[at], cell, len(inputs)) for at in wanted)
-            calls[module].append([each.reshape(*each.shape[:2], -1).clone() for each in arranged])
+    def keep(module: nn.Module, given: list[Tensor], result: Any) -> None:
+        cell = subject.cells[module]
+        wanted = tensors_in(result)[:1]
+        if cell.layout == "step" and cell.firing and cell.never_resets:
+            wanted += cell.voltages(result)[:1]
+        arranged = (by_sample_and_step(each, cell, len(inputs)) for each in wanted)
+        calls[module].append([each.reshape(*each.shape[:2], -1).clone() for each in arranged])
+        received.append(given[0])
 
     try:
-        with subject.hooked(lambda module: None, keep):
-            subject.call(inputs.clone(), convention)
+        with hooked(subject.cells, keep):
+            results = subject.call(inputs.clone(), convention)
+    except OwnForward as error:
+        raise LayerError(f"{subject.names[error.module]}: {error}") from None
     except Exception as error:
         raise WrongConvention(f"{type(error).__name__}: {error}".splitlines()[0]) from error
 
     totals = {module: sum(call[0].shape[1] for call in made) for module, made in calls.items()}
     steps = min(totals.values(), default=0) if convention == "held_frame" else inputs.shape[1]
     if steps < 2 or not totals or any(total % steps for total in totals.values()):
-        raise WrongConvention(f"its neurons ran for {min(totals.values(), default=0)} step(s)")
-    activity = Activity(steps, {}, {}, {})
+        raise OtherLength(f"its neurons ran for {min(totals.values(), default=0)} step(s)")
+    activity = Activity(steps, returned_tensors(results, steps), received, {}, {}, {}, set())
     for module, made in calls.items():
         name = subject.names[module]
         uses = activity.uses[name] = totals[module] // steps
         for use in range(uses):
+            if subject.cells[module].firing:
+                activity.spiking.add(layer_name(name, use, uses))
             parts = zip(*made[use::uses], strict=True)
             for table, part in zip((activity.outputs, activity.voltages), parts, strict=False):
                 if len({each.shape for each in part}) > 1:

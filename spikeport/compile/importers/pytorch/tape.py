@@ -8,21 +8,28 @@ repeated on the shadow, so it does not matter how a forward pass arranges time a
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
 import torch
 from torch import Tensor
+from torch.utils._pytree import tree_leaves
 from torch.utils.weak import WeakIdKeyDictionary
 
-from spikeport.compile.importers.circuit import Signal, blaming
+from spikeport.compile.importers.circuit import LayerError, Signal, blaming
 from spikeport.support.errors import ModelError
 
-_SAMPLE_AT, _STEP_AT, _NODE_AT = 24, 26, 42
+_SAMPLE_AT, _STEP_AT, _CALL_AT = 24, 26, 42
 _LAST_SAMPLE = 3  # later samples share this number: it only has to show which axis is the batch
-MAX_STEPS = 1 << (_NODE_AT - _STEP_AT)
+MAX_STEPS = 1 << (_CALL_AT - _STEP_AT)
 MAX_FEATURES = 1 << _SAMPLE_AT
+
+
+def as_numpy(value: object) -> np.ndarray:
+    if isinstance(value, Tensor):
+        return value.detach().double().numpy().copy()
+    return np.asarray(value, np.float64)
 
 
 def stamp(steps: Tensor, samples: Tensor) -> Tensor:
@@ -38,29 +45,63 @@ def sample_of(shadow: Tensor) -> Tensor:
     return shadow >> _SAMPLE_AT & _LAST_SAMPLE
 
 
-@dataclass(eq=False)
-class Node:
-    """One call of one operation. Its Signal is built only if a layer or the output needs it."""
+@dataclass(frozen=True)
+class Stage:
+    """A call that no synapse can make, and a readout can. Elsewhere, `problem` refuses it.
 
-    where: str
-    build: Callable[[], Signal]
+    `kind` is an activation, a reduction over time, "weights", "argmax", or "maximum" or "minimum"
+    of two steps. `by_step` is the factor of each step.
+    """
+
+    kind: str
+    problem: str
+    by_step: np.ndarray | None = None
+
+
+@dataclass(eq=False)
+class Call:
+    """One call of one operation. Its Signal is built only if a layer or the output needs it.
+
+    `build` takes a Signal for each operand. For a `stage`, it gives what the stage acts on.
+    """
+
+    build: Callable[..., Signal]
     operands: list[Operand] = field(default_factory=list)
+    rows: Rows | None = None  # without them, all elements of the result get one shadow
+    stage: Stage | None = None
+    factors: list[float] | None = None  # if the result is a weighted sum of the operands
+    where: str = ""
     span: int = 0  # how many steps back it reaches without passing through neurons
     timeless: bool = False  # it comes from a frame that the module holds for all steps
-    # Not zero: the value is the mean over time of the Signal, and this many times a step's share.
-    over_time: int = 0
-    finishing: str | None = None  # a last touch, such as softmax, that the import may leave off
+    staged: bool = False  # a stage lies between it and the neurons
+    reduced: bool = False  # and so does a reduction over an axis of time
     is_state: bool = False
     number: int = 0
+    size: int = 0
 
     @property
-    def parents(self) -> list[Node]:
-        return [node for operand in self.operands for node in operand.nodes]
+    def parents(self) -> list[Call]:
+        return [call for operand in self.operands for call in operand.calls]
 
     @cached_property
     def signal(self) -> Signal:
+        signal = self.built_from(Operand.signal)
+        if self.stage:
+            raise LayerError(f"{self.where}: {self.stage.problem}")
+        return signal
+
+    def built_from(self, signal_of: Callable[[Operand], Signal]) -> Signal:
         with blaming(self.where):
-            return self.build()
+            return self.build(*map(signal_of, self.operands))
+
+
+def refusal(problem: str) -> Callable[..., Signal]:
+    """A `build` for what cannot be imported. It matters only if something depends on it."""
+
+    def refuse(*signals: Signal) -> Signal:
+        raise ModelError(problem)
+
+    return refuse
 
 
 @dataclass(frozen=True)
@@ -71,9 +112,25 @@ class Rows:
     stamps: Tensor  # size one along the other axes
     index: tuple[int | slice, ...]  # sample 0 at its latest step
 
-    @property
+    @cached_property
     def step(self) -> int:
         return int(step_of(self.stamps).max())
+
+    @cached_property
+    def time_axes(self) -> tuple[int, ...]:
+        return self._along_which(step_of(self.stamps))
+
+    @cached_property
+    def sample_axes(self) -> tuple[int, ...]:
+        return self._along_which(sample_of(self.stamps))
+
+    def _along_which(self, numbers: Tensor) -> tuple[int, ...]:
+        # Rows that were filled with a constant have no stamp, so look only along the chosen row.
+        lines = {
+            axis: numbers[(*self.index[:axis], slice(None), *self.index[axis + 1 :])]
+            for axis in self.axes
+        }
+        return tuple(axis for axis, line in lines.items() if line.min() != line.max())
 
     @classmethod
     def along(cls, axes: tuple[int, ...], stamps: Tensor) -> Rows:
@@ -93,34 +150,43 @@ class Operand:
     step: int
 
     @cached_property
-    def _origins(self) -> list[tuple[Node, int, np.ndarray]]:
+    def origins(self) -> list[tuple[Call, int, np.ndarray]]:
         """For each call that made some of the row: how many steps ago, and which elements."""
         flat = self.shadow.flatten().numpy()
-        calls = flat >> _STEP_AT
+        sources = flat >> _STEP_AT
         found = []
-        for call in np.unique(calls[flat != 0]).tolist():
-            number, step = divmod(call, MAX_STEPS)
-            node = self.tape.nodes[number - 1]
-            found.append(
-                (node, 0 if node.timeless else self.step - step, np.flatnonzero(calls == call))
-            )
+        for source in np.unique(sources[flat != 0]).tolist():
+            number, step = divmod(source, MAX_STEPS)
+            call = self.tape.calls[number - 1]
+            age = 0 if call.timeless else self.step - step
+            found.append((call, age, np.flatnonzero(sources == source)))
         return found
 
     @property
-    def nodes(self) -> list[Node]:
-        return [node for node, _, _ in self._origins]
+    def calls(self) -> list[Call]:
+        return [call for call, _, _ in self.origins]
 
     @property
     def age(self) -> int:
-        return min((age for _, age, _ in self._origins), default=0)
+        return min((age for _, age, _ in self.origins), default=0)
 
     @property
     def span(self) -> int:
-        return max((node.span + age for node, age, _ in self._origins), default=0)
+        return max((call.span + age for call, age, _ in self.origins), default=0)
 
     @property
-    def over_time(self) -> int:
-        return max((node.over_time for node in self.nodes), default=0)
+    def sole_call(self) -> Call | None:
+        """The call whose result this is, perhaps reshaped."""
+        if len(self.origins) != 1:
+            return None
+        ((call, _, places),) = self.origins
+        in_order = np.array_equal(self.features[places], np.arange(self.values.size))
+        return call if in_order and call.size == self.values.size else None
+
+    @property
+    def when_made(self) -> Operand:
+        """The same row, seen from the step of its newest element."""
+        return replace(self, step=self.step - self.age)
 
     @property
     def features(self) -> np.ndarray:
@@ -129,12 +195,17 @@ class Operand:
 
     def signal(self) -> Signal:
         """The row as a function of what layers send, seen from `step`."""
+        return self.gathered(lambda call, age: call.signal.delayed(age))
+
+    def gathered(self, signal_of: Callable[[Call, int], Signal]) -> Signal:
+        """The row, given the Signal of each call that made some of it so many steps ago."""
         shape = tuple(self.shadow.shape)
         total = Signal(shape, (), np.where(self.shadow.numpy() == 0, self.values, 0).ravel())
-        for node, age, places in self._origins:
-            if node.signal and sample_of(self.shadow.flatten()[places]).any():
+        for call, age, places in self.origins:
+            signal = signal_of(call, age)
+            if sample_of(self.shadow.flatten()[places]).any():
                 raise ModelError("it mixes the samples of a batch.")
-            total += node.signal.routed(self.features[places], places, shape).delayed(age)
+            total += signal.routed(self.features[places], places, shape)
         return total
 
 
@@ -144,7 +215,7 @@ class Tape:
     def __init__(self, steps: int, holds_frames: bool) -> None:
         self.steps = steps
         self.holds_frames = holds_frames
-        self.nodes: list[Node] = []
+        self.calls: list[Call] = []
         self.shadows = WeakIdKeyDictionary()
 
     def shadow(self, tensor: Tensor) -> Tensor:
@@ -154,6 +225,11 @@ class Tape:
             return known
         return torch.zeros(tensor.shape, dtype=torch.int64)
 
+    def follows(self, *values: object) -> list[Tensor]:
+        """The tensors among `values`, however nested, that depend on the input."""
+        tensors = (each for each in tree_leaves(values) if isinstance(each, Tensor))
+        return [each for each in tensors if each in self.shadows]
+
     def rows(self, *shadows: Tensor) -> Rows:
         """Find the sample and time axes of shadows that have one shape."""
         axes = tuple(
@@ -161,7 +237,7 @@ class Tape:
             for axis in range(shadows[0].ndim)
             if any(self._runs_over_rows(shadow, axis) for shadow in shadows)
         )
-        stamps = torch.stack(shadows) & ((1 << _NODE_AT) - MAX_FEATURES)
+        stamps = torch.stack(shadows) & ((1 << _CALL_AT) - MAX_FEATURES)
         others = [0, *(1 + axis for axis in range(shadows[0].ndim) if axis not in axes)]
         return Rows.along(axes, stamps.amax(others, keepdim=True)[0])
 
@@ -181,25 +257,29 @@ class Tape:
         values = tensor.detach().expand(shape)[rows.index].double().numpy().copy()
         return Operand(self, shadow, values, rows.step)
 
+    def call_of(self, shadow: int) -> Call:
+        return self.calls[(shadow >> _CALL_AT) - 1]
+
     def whole(self, tensor: Tensor) -> Operand:
         """The row of a tensor whose axes have no set meaning."""
         return self.operand(tensor, self.rows(self.shadow(tensor)))
 
-    def add(self, node: Node, result: Tensor, rows: Rows | None) -> None:
-        """Make `node` the origin of `result`. Without `rows`, all elements get one shadow."""
-        self.nodes.append(node)
-        node.number = len(self.nodes)
-        if node.parents:
-            node.timeless = all(each.timeless for each in node.parents)
-            node.over_time = max(node.over_time, *(each.over_time for each in node.operands))
-            node.span = max(each.span for each in node.operands)
-        shadow = torch.full(result.shape, node.number << _NODE_AT)
-        if rows is not None:
-            row = result[rows.index]
-            if row.numel() > MAX_FEATURES:
-                raise ModelError(f"{node.where}: a layer may have {MAX_FEATURES:,} values at most.")
+    def add(self, call: Call, result: Tensor) -> None:
+        """Make `call` the origin of `result`."""
+        self.calls.append(call)
+        call.number = len(self.calls)
+        if parents := call.parents:
+            call.timeless = all(each.timeless for each in parents)
+            call.staged = bool(call.stage) or any(each.staged for each in parents)
+            call.reduced |= any(each.reduced for each in parents)
+            call.span = max(each.span for each in call.operands)
+        shadow = torch.full(result.shape, call.number << _CALL_AT)
+        if rows := call.rows:
+            call.size = result[rows.index].numel()
+            if call.size > MAX_FEATURES:
+                raise ModelError(f"{call.where}: a layer may have {MAX_FEATURES:,} values at most.")
             sizes = [1 if axis in rows.axes else size for axis, size in enumerate(result.shape)]
-            shadow |= rows.stamps | torch.arange(row.numel()).reshape(sizes)
+            shadow |= rows.stamps | torch.arange(call.size).reshape(sizes)
         if result in self.shadows:
             self.shadows[result].copy_(shadow)  # changed in place, so its views change too
         else:

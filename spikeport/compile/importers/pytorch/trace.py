@@ -1,46 +1,52 @@
 """Run a module on the tape, and build the Network from what was recorded."""
 
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from spikeport.compile.importers.circuit import Circuit, LayerError, Signal, blaming
+from spikeport.compile.importers.circuit import Circuit, Signal, blaming
+from spikeport.compile.importers.pytorch import cells
+from spikeport.compile.importers.pytorch.answer import Answer, choose_answer
 from spikeport.compile.importers.pytorch.cells import Cell
-from spikeport.compile.importers.pytorch.operations import Recorder, as_numpy
+from spikeport.compile.importers.pytorch.operations import Operations
+from spikeport.compile.importers.pytorch.recorder import Recorder
 from spikeport.compile.importers.pytorch.run import (
     Activity,
     Convention,
     Subject,
     WrongConvention,
     by_sample_and_step,
+    hooked,
     layer_name,
+    returned_tensors,
+    tensors_in,
 )
+from spikeport.compile.importers.pytorch.stages import STATE_OUTSIDE
 from spikeport.compile.importers.pytorch.tape import (
-    Node,
+    Call,
     Operand,
     Rows,
     Tape,
+    as_numpy,
+    refusal,
     sample_of,
     stamp,
     step_of,
 )
 from spikeport.graph import Convolution, Input, Network, Population
-from spikeport.graph.linear import channel_gain
 from spikeport.support.errors import ModelError
 
-_STATE_OUTSIDE = (
-    "draws on every earlier step without passing through neurons.\n"
-    "Keep state in neuron modules only. If this is a delay, give an example with more steps."
-)
+_INNER_STATE = "the model reads its inner state, which a core cannot send."
 
 
 @dataclass
 class _Layer:
     """A neuron module's last call. `sends` is what the rest of the model takes from it."""
 
+    module: str
     cell: Cell
     shape: tuple[int, ...]
     drive: Operand
@@ -49,38 +55,50 @@ class _Layer:
 
 
 class Tracer:
+    """One run of a module on the tape."""
+
     def __init__(
-        self, module: nn.Module, port: Input, convention: Convention, activity: Activity
+        self,
+        module: nn.Module,
+        port: Input,
+        convention: Convention,
+        activity: Activity,
+        inputs: Tensor,
     ) -> None:
-        self.subject = Subject.of(module)
-        self.convention, self.activity = convention, activity
-        self.tape = Tape(activity.steps, holds_frames=convention == "held_frame")
-        self.recorder = Recorder(self.tape, self._any_of)
+        self.subject, self.activity = Subject.of(module), activity
+        held = convention == "held_frame"
+        self.tape = Tape(activity.steps, holds_frames=held)
+        self.operations = Operations(self.tape, self._any_of)
+        self.recorder = Recorder(self.tape, self.operations, port.graded)
         self.circuit = Circuit(port)
         self.calls: Counter[nn.Module] = Counter()
         self.layers: dict[str, _Layer] = {}
+        self.tampered: set[str] = set()
         self.needed: list[str] = []
         self.pools: dict[Any, Signal] = {}
         self.notes: list[str] = []
-        self.returned: Operand | None = None
 
-    def trace(self, inputs: Tensor, output: str | None) -> Network:
         inputs = inputs.clone()
         self.samples, steps = inputs.shape[:2]
-        held = self.tape.holds_frames
-        node = Node(self.circuit.port.name, self._port_signal, timeless=held)
-        self.tape.add(node, inputs, self._rows(torch.arange(steps) * (not held), inputs.ndim))
-        with self.subject.hooked(self._enter, self._leave), self.recorder:
-            results = self.subject.call(inputs, self.convention)
-
-        if self.recorder.lookups:
+        rows = self._rows(torch.arange(steps) * (not held), inputs.ndim)
+        self.tape.add(Call(self._port_signal, [], rows, where=port.name, timeless=held), inputs)
+        with hooked(self.subject.names, self._leave, self._enter), self.recorder:
+            self.returned = returned_tensors(self.subject.call(inputs, convention), activity.steps)
+        if self.operations.lookups:
             self._make_port_one_hot()
-        try:
-            output = self._named_output(output) if output else self._returned_output(results)
-            for name in self.needed:  # it grows as each layer's sources come to light
-                self._build_layer(name)
-        except RecursionError:
-            raise LayerError(f"The module {_STATE_OUTSIDE}") from None
+
+    def answer(self, output: str | int | None) -> Answer:
+        """`output` is a layer, or a key or a place in the module's result."""
+        if output in self.layers:
+            return Answer(self._need(str(output), "output"))
+        return choose_answer(self.tape, self.returned, output, list(self.layers))
+
+    def network(self, answer: Answer) -> Network:
+        shape = tuple(size for size in answer.signal.shape if size > 1) or (1,)
+        name = "output" + "_" * ("output" in self.layers)
+        output = self.circuit.add_readout(name, answer.signal.reshaped(shape))
+        for name in self.needed:  # it grows as each layer's sources come to light
+            self._build_layer(name)
         if unused := [name for name in self.layers if name not in self.needed]:
             self.notes.append(f"Left out {', '.join(unused)}: the output does not depend on it.")
         built = self.circuit.populations
@@ -88,7 +106,8 @@ class Tracer:
             name: built[name] for name in self.layers if name in built
         } | built
         dt = next((layer.cell.dt for layer in self.layers.values() if layer.cell.dt), None)
-        return self.circuit.network(output, dt, self.notes)
+        network = self.circuit.network(output, dt, [*answer.notes, *self.notes])
+        return replace(network, readout=answer.readout)
 
     def _port_signal(self) -> Signal:
         if self.circuit.port.categories:
@@ -96,7 +115,7 @@ class Tracer:
         return Signal.of(self.circuit.port.name, self.circuit.port.shape)
 
     def _make_port_one_hot(self) -> None:
-        port, lookups = self.circuit.port, self.recorder.lookups
+        port, lookups = self.circuit.port, self.operations.lookups
         if len(lookups) != port.size:
             raise ModelError(f"{port.name}: only some of its channels index an embedding.")
         sizes = tuple(lookups[channel] for channel in range(port.size))
@@ -108,18 +127,28 @@ class Tracer:
         stamps = stamp(steps[None, :], torch.arange(self.samples)[:, None])
         return Rows.along((0, 1), stamps.reshape(*stamps.shape, *(1,) * (rank - 2)))
 
-    def _enter(self, module: nn.Module) -> None:
+    def _enter(self, module: nn.Module, given: list[Tensor]) -> None:
         self.recorder.place.append(self.subject.names[module])
-        self.recorder.pauses += module in self.subject.cells
+        if module in self.subject.cells:
+            self.recorder.pauses += 1
+            state = self.tape.follows(given[1:], cells.kept_state(module))
+            # Spikes fed back, and state as the neurons left it, come from calls without operands.
+            sources = (call for each in state if each.numel() for call in self._makers(each))
+            if any(call.operands for call in sources) or self.tape.follows(cells.settings(module)):
+                self.tampered.add(self.subject.names[module])
 
-    def _leave(self, module: nn.Module, given: Any, results: list[Tensor]) -> None:
+    def _makers(self, tensor: Tensor) -> list[Call]:
+        return self.tape.operand(tensor, Rows((), torch.zeros(1).long(), ())).calls
+
+    def _leave(self, module: nn.Module, given: list[Tensor], result: Any) -> None:
         if module in self.subject.cells:
             self.recorder.pauses -= 1
             if not self.recorder.pauses:
-                self._record_neurons(module, given, results)
+                self._record_neurons(module, given[0], result)
         self.recorder.place.pop()
 
-    def _record_neurons(self, module: nn.Module, given: Tensor, results: list[Tensor]) -> None:
+    def _record_neurons(self, module: nn.Module, given: Tensor, result: Any) -> None:
+        output, *states = tensors_in(result)
         cell = self.subject.cells[module]
         uses = self.activity.uses[self.subject.names[module]]
         call, use = divmod(self.calls[module], uses)
@@ -133,34 +162,48 @@ class Tracer:
             steps = call * drive.shape[1] + torch.arange(drive.shape[1])
             rows = self._rows(steps, drive.ndim)
             received = self.tape.operand(drive, rows)
-            if not received.over_time:
+            if not any(call.reduced for call in received.calls):
                 self._check_arrangement(name, self.tape.shadow(drive), rows)
-            layer = self.layers[name] = _Layer(cell, tuple(drive.shape[2:]), received)
-            output, *states = results
-            self._mark(name, output, rows, "output")
-            for state in (each for each in states if each is not output):
-                if cell.voltage_output and state is results[cell.voltage_output]:
-                    readable = cell.firing is not None and cell.firing.reset == "none"
-                    self._mark(name, state, rows, "voltage").is_state = not readable
-                else:
-                    self.tape.add(Node(name, _refuse_state, is_state=True), state, None)
+            layer = _Layer(self.subject.names[module], cell, tuple(drive.shape[2:]), received)
+            self.layers[name] = layer
+            voltages = tensors_in(cell.voltages(result))
+            for state in (*states, *cells.kept_state(module)):
+                if not any(state is each for each in (output, *voltages)):
+                    self.tape.shadows.pop(state, None)
+                    self.tape.add(Call(refusal(_INNER_STATE), where=name, is_state=True), state)
+            for voltage in (each for each in voltages if each is not output):
+                self._mark_voltage(name, voltage, rows.step)
+            self._mark(name, output, cell, rows.step, "output")
 
         if cell.recurrent and rows.step == self.tape.steps - 1:
-            echo = cell.recurrent(by_sample_and_step(results[0], cell, self.samples)[:, -1])
+            echo = cell.recurrent(by_sample_and_step(output, cell, self.samples)[:, -1])
             with self.recorder.paused():
                 last = Rows.along((0,), rows.stamps[:, -1])
                 layer.recurrent = self.tape.operand(echo, last)
 
-    def _mark(self, name: str, result: Tensor, rows: Rows, quantity: str) -> Node:
-        cell = self.layers[name].cell
-        node = Node(name, lambda: self._need(name, quantity))
-        self.tape.shadows[result] = torch.zeros(result.shape, dtype=torch.int64)
+    def _mark_voltage(self, name: str, voltage: Tensor, step: int) -> None:
+        layer = self.layers[name]
+        cell = layer.cell
+        if voltage.shape == (self.samples, *layer.shape):
+            cell = replace(cell, layout="step")
+        elif voltage.shape[2:] == layer.shape and voltage.ndim > 1:
+            batch_first = cell.layout in ("batch_first", "batch_times_time")
+            cell = replace(cell, layout="batch_first" if batch_first else "time_first")
+        else:
+            return
+        call = self._mark(name, voltage, cell, step, "voltage" if cell.firing else "output")
+        call.is_state = not cell.never_resets
+
+    def _mark(self, name: str, result: Tensor, cell: Cell, step: int, quantity: str) -> Call:
+        """Make a layer the origin of `result`, which holds the steps up to `step`."""
+        shadow = self.tape.shadows[result] = torch.zeros(result.shape, dtype=torch.int64)
         arranged = by_sample_and_step(result, cell, self.samples)
-        self.tape.shadows[arranged] = by_sample_and_step(
-            self.tape.shadows[result], cell, self.samples
-        )
-        self.tape.add(node, arranged, rows)
-        return node
+        self.tape.shadows[arranged] = by_sample_and_step(shadow, cell, self.samples)
+        steps = (torch.arange(-arranged.shape[1], 0) + step + 1).clamp(min=0)
+        rows = self._rows(steps, arranged.ndim)
+        call = Call(lambda: self._need(name, quantity), [], rows, where=name)
+        self.tape.add(call, arranged)
+        return call
 
     def _check_arrangement(self, name: str, shadow: Tensor, rows: Rows) -> None:
         """Neurons must get each sample's own past, in the place where they expect it."""
@@ -171,10 +214,11 @@ class Tracer:
 
     def _need(self, name: str, quantity: str) -> Signal:
         layer = self.layers[name]
-        if quantity == "voltage" and layer.cell.firing and layer.cell.firing.reset != "none":
+        if quantity == "voltage" and not layer.cell.never_resets:
             raise ModelError(
                 "the model reads the voltage of neurons that spike and reset, and a core sends "
-                'only one of the two.\nUse their spikes, or set reset_mechanism="none".'
+                'only one of the two.\nUse their spikes, or turn firing off: '
+                'reset_mechanism="none" in snnTorch, and elsewhere a threshold of 1e9.'
             )
         if layer.sends not in (None, quantity):
             raise ModelError("the model reads both its spikes and its voltage.")
@@ -187,9 +231,15 @@ class Tracer:
         layer = self.layers[name]
         cell = layer.cell
         with blaming(name):
+            if layer.module in self.tampered:
+                raise ModelError(
+                    "the module changes its state or settings between steps, so it does not "
+                    "follow its class's equations.\nHand its state back to it unchanged."
+                )
+            reduced = any(call.reduced for call in layer.drive.calls)
+            if reduced or layer.drive.span >= max(self.tape.steps - 1, 2):
+                raise ModelError(f"its input {STATE_OUTSIDE}")
             drive = layer.drive.signal()
-            if layer.drive.over_time or layer.drive.span >= max(self.tape.steps - 1, 2):
-                raise ModelError(f"its input {_STATE_OUTSIDE}")
             if layer.recurrent:
                 echo = layer.recurrent.signal()
                 waits = cell.recurrent_bias_waits
@@ -200,49 +250,10 @@ class Tracer:
                 key: drive.flat(as_numpy(value)) for key, value in cell.parameters.items()
             }
             firing = None if layer.sends == "voltage" else cell.firing
+            if firing is None:
+                parameters |= {"threshold": drive.flat(1), "reset_level": drive.flat(0)}
             population = Population(name, layer.shape, firing, **parameters)
             self.circuit.add(population, drive.scaled(as_numpy(cell.gain)))
-
-    def _named_output(self, name: str) -> str:
-        if name not in self.layers:
-            raise ModelError(f"No layer is called {name!r}. There are: {', '.join(self.layers)}.")
-        self._need(name, "output")
-        return name
-
-    def _returned_output(self, results: list[Tensor]) -> str:
-        """Of the tensors returned, the one computed last; before any softmax or sum over time."""
-        candidates = []
-        for result in (each for each in results if each.ndim and each.numel()):
-            operand = self.tape.whole(result)
-            skipped: list[str] = []
-            while operand.nodes and (last := operand.nodes[-1]).finishing:
-                operand = last.operands[0]
-                skipped.insert(0, last.finishing)
-            if operand.nodes:
-                candidates.append((operand, skipped))
-        if not candidates:
-            raise ModelError(
-                "Nothing that the module returns can be traced back to its input.\n"
-                "Return the last layer's spikes, or name that layer with output=."
-            )
-        operand, skipped = max(candidates, key=lambda each: _precedence(each[0].nodes[-1]))
-        with blaming("The module's result"):
-            signal = operand.signal()
-        if operand.over_time:
-            skipped.insert(0, "summing or averaging over time")
-        if (
-            operand.over_time
-            and (source := _merely_scaled(signal)) in self.circuit.populations | self.layers
-        ):
-            output = str(source)
-        else:
-            shape = tuple(size for size in signal.shape if size > 1) or (1,)
-            per_step = signal.reshaped(shape).scaled(1 / (operand.over_time or 1))
-            output = self.circuit.add_readout("output" + "_" * ("output" in self.layers), per_step)
-            self.returned = operand
-        if skipped:
-            self.notes.append(f"The output is {output} at every step, before {', '.join(skipped)}.")
-        return output
 
     def _any_of(self, signal: Signal, windows: Convolution, shape: tuple[int, ...]) -> Signal:
         """The maximum of spikes is whether any of them fired."""
@@ -264,25 +275,3 @@ class Tracer:
             self.circuit.add(population, signal.through(windows, shape))
             self.pools[key] = Signal.of(name, shape)
         return self.pools[key]
-
-
-def _refuse_state() -> Signal:
-    raise ModelError("the model reads its inner state, which a core cannot send.")
-
-
-def _precedence(node: Node) -> tuple[bool, int, int]:
-    origin = node
-    while origin.parents:
-        origin = max(origin.parents, key=lambda each: each.number)
-    return not origin.is_state, origin.number, node.number
-
-
-def _merely_scaled(signal: Signal) -> str | None:
-    """The layer of which `signal` is a positive multiple, if there is one."""
-    term, *others = signal.terms
-    if others or term.delay or signal.constant.any():
-        return None
-    if term.weights is None:
-        return term.source
-    gain = channel_gain(term.weights, (1, signal.size))
-    return term.source if gain is not None and gain[0] > 0 else None

@@ -1,0 +1,116 @@
+"""Which of the tensors that a module returns is its answer, and where the scores lie in it."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+from torch import Tensor
+
+from spikeport.compile.importers.circuit import Signal, blaming
+from spikeport.compile.importers.pytorch.readout import ReadoutFinder
+from spikeport.compile.importers.pytorch.run import Path
+from spikeport.compile.importers.pytorch.tape import Call, Operand, Tape, as_numpy, step_of
+from spikeport.graph import Readout
+from spikeport.support.errors import ModelError
+
+
+@dataclass(frozen=True)
+class Place:
+    """A returned tensor. Its `row_axes` run over samples and perhaps steps.
+
+    If it `is_class`, it holds the number of the highest score.
+    """
+
+    path: Path
+    row_axes: tuple[int, ...]
+    time_first: bool
+    is_class: bool
+
+    def scores(self, returned: dict[Path, Tensor], samples: int, count: int) -> np.ndarray | None:
+        """Its sum over time, shaped (samples, count); None if this run gave nothing of the kind."""
+        count = 1 if self.is_class else count
+        tensor = returned.get(self.path)
+        if tensor is None or tensor.numel() % (samples * count):
+            return None
+        rows = np.moveaxis(as_numpy(tensor), self.row_axes, range(len(self.row_axes)))
+        if self.is_class:
+            return rows.reshape(samples, 1).astype(np.int64)
+        if self.time_first:
+            return np.asarray(rows.reshape(-1, samples, count).sum(axis=0))
+        return np.asarray(rows.reshape(samples, -1, count).sum(axis=1))
+
+
+@dataclass(frozen=True)
+class Answer:
+    """What the output layer sends, and its readout. A layer named by the user has no `place`."""
+
+    signal: Signal
+    readout: Readout = field(default_factory=Readout)
+    place: Place | None = None
+    notes: tuple[str, ...] = ()
+
+
+def choose_answer(
+    tape: Tape, returned: dict[Path, Tensor], key: str | int | None, layers: list[str]
+) -> Answer:
+    """The tensor under `key`, or else the one that comes from the last layer."""
+    rows = {path: tape.whole(each) for path, each in returned.items() if each.ndim and each.numel()}
+    candidates = {path: row for path, row in rows.items() if row.calls}
+    if key is not None:
+        keys = dict.fromkeys(repr(path[0]) for path in candidates if path)
+        candidates = {path: row for path, row in candidates.items() if path[:1] == (key,)}
+        if not candidates:
+            parts = f"\nThe module's result has the parts {', '.join(keys)}." if keys else ""
+            raise ModelError(f"No layer is called {key!r}. There are: {', '.join(layers)}.{parts}")
+    if not candidates:
+        raise ModelError(
+            "Nothing that the module returns can be traced back to its input.\n"
+            "Return the last layer's spikes, or name that layer with output=."
+        )
+    has_steps = {path: bool(tape.rows(tape.shadow(returned[path])).time_axes) for path in candidates}
+    path = max(candidates, key=lambda each: _precedence(candidates[each], has_steps[each]))
+    notes = []
+    if sum(not _origin(row).is_state for row in candidates.values()) > 1 and key is None:
+        notes.append(
+            f"The module returns several tensors, and result{_label(path)} is taken for its "
+            "answer. output= chooses another, by its place or key."
+        )
+    with blaming("The module's result"):
+        return _answer_at(tape, path, returned[path], notes)
+
+
+def _answer_at(tape: Tape, path: Path, tensor: Tensor, notes: list[str]) -> Answer:
+    shadow = tape.shadow(tensor)
+    rows = tape.rows(shadow)
+    row = tape.operand(tensor, rows)
+    call = row.sole_call
+    is_class = bool(call and call.stage and call.stage.kind == "argmax" and not rows.time_axes)
+    if call and is_class:
+        row = call.operands[0]
+        notes.append("The module returns a class: that is `predictions`. `scores` lie before it.")
+    by_step = None
+    if rows.time_axes:
+        by_step = np.isin(np.arange(tape.steps), step_of(shadow[shadow != 0]).unique().numpy())
+    signal, readout = ReadoutFinder(tape.steps).find(row, by_step)
+    steps = step_of(rows.stamps).flatten()
+    time_first = bool(rows.sample_axes and rows.time_axes and steps[0] == steps[1])
+    return Answer(signal, readout, Place(path, rows.axes, time_first, is_class), tuple(notes))
+
+
+def _label(path: Path) -> str:
+    return "".join(f"[{key!r}]" for key in path)
+
+
+def _origin(row: Operand) -> Call:
+    """The latest layer behind a row."""
+    origin = row.calls[-1]
+    while origin.parents:
+        origin = max(origin.parents, key=lambda each: each.number)
+    return origin
+
+
+def _precedence(row: Operand, has_steps: bool) -> tuple[bool, int, bool, int]:
+    """Of one layer's results, the first that is read out over time, or else the last computed."""
+    origin, last = _origin(row), row.calls[-1]
+    read_out = not has_steps and last.rows is not None
+    order = last.number if has_steps else 0
+    return not origin.is_state, origin.number, read_out, order
