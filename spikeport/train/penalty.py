@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,7 +12,12 @@ from torch import Tensor, nn
 
 from spikeport.compile.importers.module import from_torch
 from spikeport.compile.importers.pytorch import cells
-from spikeport.compile.importers.pytorch.run import by_sample_and_step, layer_name, tensors_in
+from spikeport.compile.importers.pytorch.run import (
+    by_sample_and_step,
+    hooked,
+    layer_name,
+    tensors_in,
+)
 from spikeport.data.samples import checked_frames
 from spikeport.energy.costs import Costs, load_costs
 from spikeport.support.errors import ModelError
@@ -62,9 +67,7 @@ class EnergyMeter:
             calls[module].append(sent.reshape(*sent.shape[:2], -1))
 
         usage = Usage(*torch.zeros(3))
-        with ExitStack() as hooks:
-            for each in self._neurons:
-                hooks.enter_context(each.register_forward_hook(keep))
+        with hooked(self._neurons, keep):
             yield usage
         sent = self._sent(calls, frames)
         for projection, fan_out in zip(self.network.projections, self._fan_outs, strict=True):

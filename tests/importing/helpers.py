@@ -50,4 +50,16 @@ def assert_same(module, shape, run=None, steps=20, backends=(), make=spikes, **o
     return network
 
 
+def assert_same_answer(network, run, inputs):
+    """`run` gives scores, or all steps: as (samples, steps, scores), or in a list."""
+    with torch.no_grad():
+        expected = run(inputs)
+    if isinstance(expected, list):
+        expected = torch.stack(expected, 1)
+    expected = (expected.sum(1) if expected.ndim == 3 else expected).numpy()
+    assert expected.std() > 0
+    scores = sp.simulate(network, inputs).scores
+    np.testing.assert_allclose(scores, expected, atol=1e-4 * np.abs(expected).max())
+
+
 ALL = ("brian2", "lava")

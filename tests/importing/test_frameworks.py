@@ -1,6 +1,7 @@
 """SpikingJelly, Norse and Sinabs."""
 
 import norse.torch as norse
+import numpy as np
 import pytest
 import sinabs
 import torch
@@ -84,7 +85,7 @@ def test_a_spikingjelly_model_that_repeats_an_image_and_returns_rates():
     network = sp.from_torch(net, held)
     functional.reset_net(net.eval())
     assert network.output == "body.9"
-    assert sp.simulate(network, held).scores.tolist() == (net(images) * 12).round().tolist()
+    assert np.allclose(sp.simulate(network, held).scores, net(images).detach())
 
 
 LIF = norse.LIFParameters(

@@ -131,33 +131,6 @@ def test_embeddings_become_weights_and_cost_no_macs():
     assert (network.input.shape, counts.acs, counts.macs) == ((35,), 10 * 2 * 9, 0)
 
 
-def running_total(values):
-    total = 0
-    for frame in values.unbind(1):
-        total = total + frame
-    return total
-
-
-@pytest.mark.parametrize(
-    ("finish", "expected"),
-    [
-        (lambda net, s: s.sum(1), lambda net, s: s.sum(1)),
-        (lambda net, s: running_total(s) / 20, lambda net, s: s.sum(1)),
-        (lambda net, s: s.mean(1).log_softmax(1), lambda net, s: s.sum(1)),
-        (lambda net, s: running_total(net.head(s)), lambda net, s: net.head(s).sum(1)),
-        (lambda net, s: net.head(s.sum(1)), lambda net, s: net.head(s.sum(1))),
-        (lambda net, s: (s, net.head(s), s.mean()), lambda net, s: net.head(s).sum(1)),
-        (lambda net, s: s[..., 2:5], lambda net, s: s[..., 2:5].sum(1)),
-    ],
-)
-def test_scores_are_what_the_module_adds_up(finish, expected):
-    parts = {"fc": nn.Linear(7, 9), "lif": LIF(), "head": nn.Linear(9, 3)}
-    net = strong(Model(lambda net, x: finish(net, net.lif(net.fc(x))), **parts))
-    inputs = spikes(3, 20, 7)
-    scores = sp.simulate(sp.from_torch(net, inputs), inputs).scores
-    np.testing.assert_allclose(scores, expected(net, net.lif(net.fc(inputs))).detach(), atol=1e-3)
-
-
 @pytest.mark.parametrize(
     ("forward", "message"),
     [
@@ -165,12 +138,12 @@ def test_scores_are_what_the_module_adds_up(finish, expected):
         (lambda net, x: net.lif(net.fc(x).cumsum(1)), "`cumsum` is not"),
         (
             lambda net, x: net.lif(net.fc(x) - net.fc(x).mean(1, keepdim=True)),
-            "lif: its input draws on every",
+            "its `mean` draws on every",
         ),
         (lambda net, x: net.lif(net.fc(x) - net.fc(x).mean(0)), "across samples"),
         (lambda net, x: net.lif(net.fc(x) + torch.randn(*x.shape)), "lif: neuron . gives"),
         (lambda net, x: net.lif(net.fc(x).flip(1)), "steps or samples in the wrong place"),
-        (lambda net, x: net.fc(net.lif(x)).tanh(), "`tanh` is not"),
+        (lambda net, x: net.lif(net.fc(x).tanh()), "`tanh` is not"),
         (lambda net, x: net.lif(net.fc(x[..., :3])), "does not run on an example of shape"),
     ],
 )

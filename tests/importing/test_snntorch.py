@@ -104,7 +104,7 @@ def test_a_held_image_is_graded_input():
     network = assert_same(
         net, (3, 4), lambda x: net(x[:, 0])[0].transpose(0, 1), make=held, backends=ALL
     )
-    assert network.input.graded and "holds one frame for 20 steps" in network.notes[-1]
+    assert network.input.graded and (network.input.held, network.input.steps) == (True, 20)
 
 
 def test_one_module_used_for_two_layers_and_a_voltage_readout():
@@ -167,5 +167,5 @@ def test_the_self_check_names_a_layer_whose_state_is_tampered_with(example):
         "fc2": nn.Linear(9, 9),
         "lif2": snn.Leaky(0.9),
     }
-    with pytest.raises(sp.SpikeportError, match=r"^lif2: neuron \d+ gives . at step \d+ in torch"):
+    with pytest.raises(sp.SpikeportError, match=r"^lif2: the module changes its state"):
         sp.from_torch(strong(Model(forward, **layers), 2), example(2, 20, 9))

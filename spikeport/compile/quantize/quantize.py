@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from spikeport.compile.ports import port_for
+from spikeport.compile.ports import KIND_IS_GIVEN, port_for
 from spikeport.compile.quantize import fidelity, gate
 from spikeport.compile.quantize.budget import shrink
 from spikeport.compile.quantize.fidelity import Fidelity
@@ -118,7 +118,8 @@ def prepare(
     notes: list[str] = []
     if calibration is not None and (port.graded or not is_events(calibration)):
         data = Samples(network, calibration).as_given()
-        port = port_for(port, data)
+        port, guesses = port_for(port, data, False if network.metadata.get(KIND_IS_GIVEN) else None)
+        network = replace(network, notes=tuple(dict.fromkeys([*network.notes, *guesses])))
     network = replace(network, input=port)
     if port.graded:
         if data is not None:

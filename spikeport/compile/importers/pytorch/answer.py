@@ -66,7 +66,9 @@ def choose_answer(
             "Nothing that the module returns can be traced back to its input.\n"
             "Return the last layer's spikes, or name that layer with output=."
         )
-    has_steps = {path: bool(tape.rows(tape.shadow(returned[path])).time_axes) for path in candidates}
+    has_steps = {
+        path: bool(tape.rows(tape.shadow(returned[path])).time_axes) for path in candidates
+    }
     path = max(candidates, key=lambda each: _precedence(candidates[each], has_steps[each]))
     notes = []
     if sum(not _origin(row).is_state for row in candidates.values()) > 1 and key is None:

@@ -56,7 +56,9 @@ def check_answer(network: Network, output: np.ndarray, place: Place, activity: A
     ours = network.readout.scores(output)
     theirs = place.scores(activity.returned, *ours.shape)
     # A sum of large values can be small, and the rounding of its parts remains.
-    scale = max(np.abs(ours).max(), np.abs(replace(network.readout, then=None).scores(output)).max())
+    scale = max(
+        np.abs(ours).max(), np.abs(replace(network.readout, then=None).scores(output)).max()
+    )
     if theirs is not None and place.is_class:
         ours, theirs = ours.max(axis=1, keepdims=True), np.take_along_axis(ours, theirs, axis=1)
     if theirs is None or not np.allclose(ours, theirs, rtol=0, atol=_TOLERANCE * scale + 1e-6):

@@ -32,7 +32,9 @@ def for_any_steps(one: Answer, steps: int, other: Answer, other_steps: int) -> R
         is_mean = False
     else:
         # A window of fixed size may be either; they differ in a run that is shorter than it.
-        is_mean = len(window) != len(other_window) or math.isclose(_gain(one.readout) * len(window), 1)
+        is_mean = len(window) != len(other_window) or math.isclose(
+            _gain(one.readout) * len(window), 1
+        )
     return _restated(one.readout, start, stop, len(window) if is_mean and start != -1 else None)
 
 

@@ -139,4 +139,6 @@ class Operations:
             return one_hot.routed(chosen, np.arange(chosen.size), shape).through_matrix(table.T)
 
         # It has no operand, since the port's indices are not a Signal.
-        return Call(build, [], Rows.along(rows.axes, rows.stamps[..., None]), timeless=port.timeless)
+        return Call(
+            build, [], Rows.along(rows.axes, rows.stamps[..., None]), timeless=port.timeless
+        )

@@ -25,7 +25,7 @@ from spikeport.compile.importers.pytorch.run import (
 from spikeport.compile.importers.pytorch.stages import STATE_OUTSIDE
 from spikeport.compile.importers.pytorch.tape import MAX_STEPS
 from spikeport.compile.importers.pytorch.trace import Tracer
-from spikeport.compile.ports import KIND_IS_GIVEN, choose_kind, port_for
+from spikeport.compile.ports import KIND_IS_GIVEN, port_for
 from spikeport.data.samples import checked_frames
 from spikeport.graph import Input, Network
 from spikeport.support.errors import DataError, ModelError
@@ -68,15 +68,11 @@ def read_module(module: nn.Module, example: np.ndarray, options: Options) -> Net
     with torch.no_grad(), torch.random.fork_rng(devices=[]):
         try:
             return _first_that_runs(module, example, options, sizes, list(CONVENTIONS))
-        except (ModelError, DataError):
+        except ModelError:
             # The frames of a module that holds them may have come without an axis of time.
-            with suppress(_NoConvention):
+            with suppress(ModelError, DataError):
                 return _first_that_runs(module, example[:, None], options, sizes, ["held_frame"])
             raise
-
-
-class _NoConvention(ModelError):
-    """The module runs in none of the ways that were tried."""
 
 
 def _first_that_runs(
@@ -99,7 +95,7 @@ def _first_that_runs(
             except RecursionError:
                 raise LayerError(f"The module {STATE_OUTSIDE}") from None
     tried = "".join(f"\n  as {description}: {why}" for description, why in failures.items())
-    raise _NoConvention(
+    raise ModelError(
         f"The module does not run on an example of shape {example.shape}.{tried}\n"
         f"The example must have as many steps as the module runs. {SWAP_ADVICE}"
     )
@@ -138,8 +134,7 @@ class _Import:
         port = replace(port, held=True, steps=self.steps) if self.held else port
         self.notes: list[str] = []
         if not _takes_indices(module):
-            graded, self.notes = choose_kind(port, example, options.graded)
-            port = port_for(port, example, graded)
+            port, self.notes = port_for(port, example, options.graded)
         self.port = port
 
     def network(self) -> Network:
@@ -155,7 +150,9 @@ class _Import:
         if tracer.recorder.escapes:
             noise = probes.probe(self.inputs, network.input, self.inputs.shape[1])
             for inputs in (self.inputs, noise):
-                refuse_frozen_values(tracer.recorder.escapes, partial(self._outcome, inputs, answer))
+                refuse_frozen_values(
+                    tracer.recorder.escapes, partial(self._outcome, inputs, answer)
+                )
         self._check(network, answer, self.inputs, self.activity)
         for strength in (1, probes.LOUDER):
             self._check_on_probe(network, answer, self.inputs.shape[1], strength)
@@ -200,7 +197,9 @@ class _Import:
             return None
         return network
 
-    def _check_on_probe(self, network: Network, answer: Answer, steps: int, strength: float) -> None:
+    def _check_on_probe(
+        self, network: Network, answer: Answer, steps: int, strength: float
+    ) -> None:
         inputs = probes.probe(self.inputs, network.input, steps, strength)
         try:
             activity = observe(self.module, inputs, self.convention)
@@ -218,4 +217,7 @@ class _Import:
     def _outcome(self, inputs: Tensor, answer: Answer) -> list[Tensor]:
         """All that the network is to reproduce."""
         activity = observe(self.module, inputs, self.convention)
-        return [*activity.received, *([activity.returned[answer.place.path]] if answer.place else [])]
+        return [
+            *activity.received,
+            *([activity.returned[answer.place.path]] if answer.place else []),
+        ]

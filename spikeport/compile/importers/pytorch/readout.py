@@ -66,9 +66,10 @@ class ReadoutFinder:
         return Signal.of(name, reading.after.shape)
 
     def _each_step(self, operand: Operand) -> _Reading:
+        signal = self._within_step(operand)
         if operand.span >= max(self.steps - 1, 2):
             raise ModelError(f"it {STATE_OUTSIDE}")
-        return self._joined(self._within_step(operand))
+        return self._joined(signal)
 
     def _within_step(self, operand: Operand) -> Signal:
         return operand.gathered(lambda call, age: self._call_within_step(call).delayed(age))

@@ -18,7 +18,11 @@ from torch.utils._pytree import tree_leaves
 from spikeport.compile.importers.circuit import LayerError, blaming
 from spikeport.compile.importers.pytorch import cells
 from spikeport.compile.importers.pytorch.cells import Cell
-from spikeport.compile.importers.pytorch.subclasses import OwnForward, has_own_forward, watching_parent
+from spikeport.compile.importers.pytorch.subclasses import (
+    OwnForward,
+    has_own_forward,
+    watching_parent,
+)
 
 Convention = Literal["batch_first", "time_first", "held_frame", "stepwise"]
 Path = tuple[int | str, ...]
@@ -79,7 +83,7 @@ class Subject:
         return cls(module, names, described)
 
     def call(self, inputs: Tensor, convention: Convention) -> list[Any]:
-        """Run `inputs`, shaped (samples, steps, ...), and give the result of each call."""
+        """Run `inputs`, shaped (samples, steps, ...). Gives what `returned_tensors` takes."""
         if convention == "batch_first":
             return [self.module(inputs)]
         if convention == "time_first":
@@ -90,10 +94,28 @@ class Subject:
         state: tuple[Any, ...] = ()
         results = []
         for frame in inputs.unbind(1):
-            results.append(result := self.module(frame.contiguous(), *state))
+            result = self.module(frame.contiguous(), *state)
+            results.append(_by_path(result))  # at once: the next call may reuse a list of states
             if isinstance(result, tuple) and 0 < takes == len(result) - 1:
                 state = result[1:]
         return results
+
+    @contextmanager
+    def naming(self, running: list[str]) -> Iterator[None]:
+        """Keep the names of the modules that are running in a list, the innermost last."""
+
+        def enter(module: nn.Module, args: object) -> None:
+            running.append(self.names[module])
+
+        def leave(module: nn.Module, args: object, result: object) -> None:
+            running.pop()
+
+        with ExitStack() as hooks:
+            for each in self.names:
+                if not isinstance(each, torch.jit.ScriptModule):
+                    hooks.enter_context(each.register_forward_pre_hook(enter, prepend=True))
+                    hooks.enter_context(each.register_forward_hook(leave))
+            yield
 
 
 @contextmanager
@@ -102,7 +124,7 @@ def hooked(
     after: Callable[[nn.Module, list[Tensor], Any], None],
     before: Callable[[nn.Module, list[Tensor]], None] = lambda module, given: None,
 ) -> Iterator[None]:
-    """Both get a module and the tensors that it was given; `after` also gets its result.
+    """Watch neurons. Both functions get the tensors given to them, and `after` also their result.
 
     The user's own hooks, and a forward that wraps a known neuron's, lie outside the two.
     """
@@ -117,7 +139,7 @@ def hooked(
         for each in modules:
             if (known := cells.known_class(each)) and has_own_forward(each, known):
                 hooks.enter_context(watching_parent(each, known, enter, leave))
-            elif not isinstance(each, torch.jit.ScriptModule):
+            else:
                 hooks.enter_context(each.register_forward_pre_hook(enter, with_kwargs=True))
                 hooks.enter_context(
                     each.register_forward_hook(leave, with_kwargs=True, prepend=True)
@@ -129,12 +151,11 @@ def returned_tensors(results: list[Any], steps: int) -> dict[Path, Tensor]:
     """By their place in the result. Those of successive steps are stacked, with time first."""
     if len(results) == 1:
         return _by_path(results[0], steps)
-    calls = [_by_path(result, steps=0) for result in results]
-    sequences = {path: [each.get(path) for each in calls] for path in calls[-1]}
+    sequences = {path: [each.get(path) for each in results] for path in results[-1]}
     return {path: torch.stack(each) for path, each in sequences.items() if _alike(each)}  # type: ignore[arg-type]
 
 
-def _by_path(result: Any, steps: int) -> dict[Path, Tensor]:
+def _by_path(result: Any, steps: int | None = None) -> dict[Path, Tensor]:
     if isinstance(result, list) and len(result) == steps and _alike(result):
         result = torch.stack(result)
     if isinstance(result, Tensor):

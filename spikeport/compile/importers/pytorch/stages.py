@@ -73,7 +73,9 @@ def steps_along(tape: Tape, values: Tensor, rows: Rows, axis: int, factors: Any 
     gains = np.array([c.factors[0] if len(c.factors or ()) == 1 else 1.0 for c in calls])  # type: ignore[index]
     steps = step_of(shadows[followed]).numpy()
     gains /= gains[steps.argmax()] or 1
-    return np.bincount(steps, gains * np.broadcast_to(factors, followed.shape)[followed], tape.steps)
+    return np.bincount(
+        steps, gains * np.broadcast_to(factors, followed.shape)[followed], tape.steps
+    )
 
 
 def total(
@@ -119,7 +121,9 @@ def extreme(
     time = _time_axis(name, rows, axes)
     if time is not None and name != "argmax":
         stage = Stage(kind, f"its `{name}` {STATE_OUTSIDE}", steps_along(tape, values, rows, time))
-    elif time is None and name in ("max", "argmax") and values.shape[axes[0]] == operand.values.size:
+    elif (
+        time is None and name in ("max", "argmax") and values.shape[axes[0]] == operand.values.size
+    ):
         stage = Stage("argmax", _no_synapse(name))
     else:
         return None

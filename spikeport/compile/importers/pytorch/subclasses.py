@@ -45,7 +45,7 @@ def watching_parent(
     own = type(module)
     calls = 0
 
-    class Parent(known):  # type: ignore[misc]
+    class Parent(known):
         def forward(self, *args: Any, **kwargs: Any) -> Any:
             nonlocal calls
             calls += 1

@@ -260,6 +260,10 @@ class Tape:
     def call_of(self, shadow: int) -> Call:
         return self.calls[(shadow >> _CALL_AT) - 1]
 
+    def makers(self, tensor: Tensor) -> list[Call]:
+        numbers = (self.shadow(tensor) >> _CALL_AT).unique().tolist()
+        return [self.calls[number - 1] for number in numbers if number]
+
     def whole(self, tensor: Tensor) -> Operand:
         """The row of a tensor whose axes have no set meaning."""
         return self.operand(tensor, self.rows(self.shadow(tensor)))

@@ -82,7 +82,11 @@ class Tracer:
         self.samples, steps = inputs.shape[:2]
         rows = self._rows(torch.arange(steps) * (not held), inputs.ndim)
         self.tape.add(Call(self._port_signal, [], rows, where=port.name, timeless=held), inputs)
-        with hooked(self.subject.names, self._leave, self._enter), self.recorder:
+        with (
+            self.subject.naming(self.recorder.place),
+            hooked(self.subject.cells, self._leave, self._enter),
+            self.recorder,
+        ):
             self.returned = returned_tensors(self.subject.call(inputs, convention), activity.steps)
         if self.operations.lookups:
             self._make_port_one_hot()
@@ -128,24 +132,17 @@ class Tracer:
         return Rows.along((0, 1), stamps.reshape(*stamps.shape, *(1,) * (rank - 2)))
 
     def _enter(self, module: nn.Module, given: list[Tensor]) -> None:
-        self.recorder.place.append(self.subject.names[module])
-        if module in self.subject.cells:
-            self.recorder.pauses += 1
-            state = self.tape.follows(given[1:], cells.kept_state(module))
-            # Spikes fed back, and state as the neurons left it, come from calls without operands.
-            sources = (call for each in state if each.numel() for call in self._makers(each))
-            if any(call.operands for call in sources) or self.tape.follows(cells.settings(module)):
-                self.tampered.add(self.subject.names[module])
-
-    def _makers(self, tensor: Tensor) -> list[Call]:
-        return self.tape.operand(tensor, Rows((), torch.zeros(1).long(), ())).calls
+        self.recorder.pauses += 1
+        state = self.tape.follows(given[1:], cells.kept_state(module))
+        # Spikes fed back, and state as the neurons left it, come from calls without operands.
+        computed = any(call.operands for each in state for call in self.tape.makers(each))
+        if computed or self.tape.follows(cells.settings(module)):
+            self.tampered.add(self.subject.names[module])
 
     def _leave(self, module: nn.Module, given: list[Tensor], result: Any) -> None:
-        if module in self.subject.cells:
-            self.recorder.pauses -= 1
-            if not self.recorder.pauses:
-                self._record_neurons(module, given[0], result)
-        self.recorder.place.pop()
+        self.recorder.pauses -= 1
+        if not self.recorder.pauses:
+            self._record_neurons(module, given[0], result)
 
     def _record_neurons(self, module: nn.Module, given: Tensor, result: Any) -> None:
         output, *states = tensors_in(result)
@@ -166,6 +163,7 @@ class Tracer:
                 self._check_arrangement(name, self.tape.shadow(drive), rows)
             layer = _Layer(self.subject.names[module], cell, tuple(drive.shape[2:]), received)
             self.layers[name] = layer
+            self._mark(name, output, cell, rows.step, "output")
             voltages = tensors_in(cell.voltages(result))
             for state in (*states, *cells.kept_state(module)):
                 if not any(state is each for each in (output, *voltages)):
@@ -173,7 +171,6 @@ class Tracer:
                     self.tape.add(Call(refusal(_INNER_STATE), where=name, is_state=True), state)
             for voltage in (each for each in voltages if each is not output):
                 self._mark_voltage(name, voltage, rows.step)
-            self._mark(name, output, cell, rows.step, "output")
 
         if cell.recurrent and rows.step == self.tape.steps - 1:
             echo = cell.recurrent(by_sample_and_step(output, cell, self.samples)[:, -1])
@@ -217,7 +214,7 @@ class Tracer:
         if quantity == "voltage" and not layer.cell.never_resets:
             raise ModelError(
                 "the model reads the voltage of neurons that spike and reset, and a core sends "
-                'only one of the two.\nUse their spikes, or turn firing off: '
+                "only one of the two.\nUse their spikes, or turn firing off: "
                 'reset_mechanism="none" in snnTorch, and elsewhere a threshold of 1e9.'
             )
         if layer.sends not in (None, quantity):
@@ -236,10 +233,9 @@ class Tracer:
                     "the module changes its state or settings between steps, so it does not "
                     "follow its class's equations.\nHand its state back to it unchanged."
                 )
-            reduced = any(call.reduced for call in layer.drive.calls)
-            if reduced or layer.drive.span >= max(self.tape.steps - 1, 2):
-                raise ModelError(f"its input {STATE_OUTSIDE}")
             drive = layer.drive.signal()
+            if layer.drive.span >= max(self.tape.steps - 1, 2):
+                raise ModelError(f"its input {STATE_OUTSIDE}")
             if layer.recurrent:
                 echo = layer.recurrent.signal()
                 waits = cell.recurrent_bias_waits

@@ -1,0 +1,121 @@
+"""What an example does not show is kept right, or refused by name."""
+
+import pytest
+import snntorch as snn
+import torch
+from torch import nn
+
+import spikeport as sp
+from spikeport.train import LI, LIF
+from tests.importing.helpers import Model, assert_same_answer, spikes, strong
+
+
+def preparing(prepare, neurons=None):
+    body = nn.Sequential(nn.Linear(6, 9), neurons or LIF(), nn.Linear(9, 3), LI(0.5))
+    return strong(Model(lambda net, x: net.body(prepare(x)).sum(1), body=body))
+
+
+@pytest.mark.parametrize(
+    ("prepare", "message"),
+    [
+        (lambda x: x / 255 if x.max() > 1 else x, "through a branch"),
+        (lambda x: x / 2 if float(x.max()) > 5000 else x, r"through float\(\)"),
+        (lambda x: x / x.max().item(), r"line \d+: .* through \.item\(\)"),
+        (lambda x: x / max(x.flatten().tolist()), r"through \.tolist\(\)"),
+        (lambda x: x / float(x.numpy().max()), r"through \.numpy\(\)"),
+        (lambda x: x.bool().float(), "`bool` changes values"),
+        (lambda x: (x * 3).long().float(), "`long` changes values"),
+        (lambda x: x * (torch.arange(x.shape[1]) > 2)[:, None], "scales each step differently"),
+    ],
+)
+def test_a_value_taken_from_the_data_is_refused(prepare, message):
+    with pytest.raises(sp.SpikeportError, match=message):
+        sp.from_torch(preparing(prepare), spikes(3, 10, 6))
+
+
+def test_logs_and_assertions_may_look_at_the_data():
+    seen = []
+
+    def prepare(inputs):
+        assert inputs.max() <= 1
+        seen.append(inputs.mean().item())
+        return inputs
+
+    net = preparing(prepare)
+    assert_same_answer(sp.from_torch(net, spikes(3, 10, 6)), net, spikes(3, 30, 6))
+
+
+@pytest.mark.parametrize(
+    "prepare", [lambda x: x * 10 / x.shape[1], lambda x: x[:, :10], lambda x: x[:, :300]]
+)
+def test_a_module_that_depends_on_its_length_keeps_it(prepare):
+    net = preparing(prepare)
+    network = sp.from_torch(net, spikes(3, 10, 6))
+    assert network.input.steps == 10 and "takes 10" in network.notes[0]
+    assert_same_answer(network, net, spikes(3, 10, 6))
+
+
+class Doubling(LIF):
+    def forward(self, inputs):
+        return super().forward(inputs * 2) * 0.5
+
+
+class Clipping(LIF):
+    def forward(self, inputs):
+        return super().forward(inputs.clamp(max=1000))
+
+
+class Rewritten(LIF):
+    def forward(self, inputs):
+        return LIF.forward(self, inputs)
+
+
+class OwnFiring(snn.Leaky):
+    def fire(self, voltage):
+        return super().fire(voltage) * (voltage < 1000)
+
+
+def patched():
+    neurons = LIF()
+    neurons.forward = lambda inputs: LIF.forward(neurons, inputs)
+    return neurons
+
+
+def hooked(change):
+    neurons = LIF()
+    neurons.register_forward_hook(lambda module, given, result: change(result))
+    return neurons
+
+
+@pytest.mark.parametrize("neurons", [Doubling, lambda: hooked(lambda result: result * 3)])
+def test_what_wraps_a_known_neuron_is_followed(neurons):
+    net = preparing(lambda x: x, neurons())
+    assert_same_answer(sp.from_torch(net, spikes(3, 10, 6)), net, spikes(3, 30, 6))
+
+
+@pytest.mark.parametrize(
+    ("neurons", "message"),
+    [
+        (Clipping, "`clamp` is not"),
+        (Rewritten, "Rewritten has its own forward"),
+        (lambda: OwnFiring(0.9), "OwnFiring has its own fire"),
+        (patched, "LIF has its own forward"),
+        (lambda: hooked(lambda result: result.clamp(max=5)), "`clamp` is not"),
+    ],
+)
+def test_a_subclass_is_not_taken_for_its_parent(neurons, message):
+    with pytest.raises(sp.SpikeportError, match=rf"^body\.1: .*{message}"):
+        sp.from_torch(preparing(lambda x: x, neurons()), spikes(3, 10, 6))
+
+
+def test_state_that_is_clipped_beyond_the_examples_reach_is_refused():
+    def forward(net, inputs):
+        total = 0
+        for frame in inputs.unbind(1):
+            total = total + net.lif(net.fc(frame))
+            net.lif.mem = net.lif.mem.clamp(min=-1000)
+        return total
+
+    net = Model(forward, fc=nn.Linear(6, 4), lif=snn.Leaky(0.9, init_hidden=True))
+    with pytest.raises(sp.SpikeportError, match=r"^lif: the module changes its state"):
+        sp.from_torch(net, torch.zeros(2, 10, 6))
