@@ -152,7 +152,7 @@ def returned_tensors(results: list[Any], steps: int) -> dict[Path, Tensor]:
     if len(results) == 1:
         return _by_path(results[0], steps)
     sequences = {path: [each.get(path) for each in results] for path in results[-1]}
-    return {path: torch.stack(each) for path, each in sequences.items() if _alike(each)}  # type: ignore[arg-type]
+    return {path: torch.stack(each) for path, each in sequences.items() if _alike(each)}
 
 
 def _by_path(result: Any, steps: int | None = None) -> dict[Path, Tensor]:
