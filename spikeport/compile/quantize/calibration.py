@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
@@ -13,7 +14,10 @@ from spikeport.neuro_sim.run import run
 
 _MOST_VALUES = 2**27  # of neurons times steps, held in memory
 _MOST_STEPS = 2**16  # of all samples together; more would add time, but no precision
+_FEWEST_SAMPLES, _FEWEST_STEPS = 16, 128
 _WINDOW = 25
+_GROUPS = 8
+_STANDARD_ERRORS = 1
 _RATE_TOLERANCE = 0.05  # a firing rate that is off by this share doubles a layer's error
 
 
@@ -44,6 +48,12 @@ class Calibration:
         return int(self.in_float[self.name].shape[1])
 
     @property
+    def is_scant(self) -> bool:
+        """Whether there is too little to fit weights to. It still shows ranges."""
+        samples = len(self.in_float[self.name])
+        return samples < _FEWEST_SAMPLES and samples * self.steps < _FEWEST_STEPS
+
+    @property
     def steps_read(self) -> range:
         """The steps in which what this layer sends counts."""
         network, steps = self.network, range(self.steps)
@@ -61,24 +71,31 @@ class Calibration:
         sent = {each.source: self.in_float[each.source] for each in incoming}
         return self._run_alone(Network, population, incoming, sent, True)
 
-    def error(self, layer: IntegerLayer) -> float:
-        """The squared error of what is read of the layer, as a share of that in float."""
+    def errors(self, layer: IntegerLayer) -> np.ndarray:
+        """The squared error of what is read of the layer, as a share of that in float.
+
+        It comes as the parts that groups of samples add, to tell a real gain from chance.
+        """
         output, wanted = self.respond(layer), self.in_float[self.name]
         scale = np.float32(layer.population.message_scale)
-        ours, theirs = _window_sums(output) / scale, _window_sums(wanted)
-        error = _relative(ours - theirs, theirs)
+        ours, theirs = _window_sums(output) / scale, self._float_windows
+        errors = _relative(ours - theirs, theirs)
         if self._has_own_readout():
             readout = replace(self.network.readout, offset=None, then=None)
-            scores = readout.scores(wanted)
-            missed = readout.scores(output / scale) - scores
+            scores = readout.scores(wanted)[:, None]
+            missed = readout.scores(output / scale)[:, None] - scores
             # The other steps still count a little: a few scores alone are soon overfitted.
-            error = 0.8 * _relative(missed[:, None], scores[:, None]) + 0.2 * error
+            errors = 0.8 * _relative(missed, scores) + 0.2 * errors
         if layer.population.graded:
-            return error
+            return errors
         # Squared error alone favours firing too little, since a doubtful spike is best left out.
-        spikes = float(theirs.sum(dtype=float))
+        spikes = _by_group(theirs)
         tolerance = _RATE_TOLERANCE * spikes + np.sqrt(spikes) + 1
-        return float(error * (1 + ((ours.sum(dtype=float) - spikes) / tolerance) ** 2))
+        return np.asarray(errors * (1 + ((_by_group(ours) - spikes) / tolerance) ** 2))
+
+    @cached_property
+    def _float_windows(self) -> np.ndarray:
+        return _window_sums(self.in_float[self.name])
 
     def _has_own_readout(self) -> bool:
         """Other than the plain sum. Samples that were cut short may lack the steps it reads."""
@@ -146,7 +163,22 @@ def _window_sums(activity: np.ndarray) -> np.ndarray:
     return np.stack([part.sum(axis=1, dtype=wide) for part in parts], axis=1).astype(np.float32)
 
 
-def _relative(errors: np.ndarray, sums: np.ndarray) -> float:
+def _by_group(values: np.ndarray) -> np.ndarray:
+    """Totals of (samples, windows, neurons). Too few samples are parted by neuron as well."""
+    flat = values.sum(axis=1, dtype=float).ravel()
+    return np.array([part.sum() for part in np.array_split(flat, _GROUPS)])
+
+
+def _relative(errors: np.ndarray, sums: np.ndarray) -> np.ndarray:
     """Of (samples, windows, neurons): each window counts, and so does each sample's total."""
-    missed, size = (np.square(x).sum() + np.square(x.sum(axis=1)).sum() for x in (errors, sums))
-    return float(missed / (size or 1))
+    missed, size = (
+        _by_group(np.square(x)) + _by_group(np.square(x.sum(axis=1, keepdims=True)))
+        for x in (errors, sums)
+    )
+    return np.asarray(missed / (size.sum() or 1))
+
+
+def clearly_less(errors: np.ndarray, others: np.ndarray) -> bool:
+    """By more than the groups' scatter explains."""
+    gains = others - errors
+    return bool(gains.mean() > _STANDARD_ERRORS * gains.std(ddof=1) / np.sqrt(gains.size))

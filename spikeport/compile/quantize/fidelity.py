@@ -15,9 +15,7 @@ from spikeport.targets.target import weight_bits
 
 _STEPS_FOR_THE_PORT = 2**10
 _NEAR_TIE = 0.1  # of the usual distance between a sample's highest and lowest score
-_LEAST_SPREAD = (
-    0.05  # of the scores' size, so that scores that hardly differ are not judged on that
-)
+_LEAST_SPREAD = 0.01  # of the scores' size; what varies by less is not judged by itself
 
 
 @dataclass(frozen=True)
@@ -113,6 +111,7 @@ def measure_with_overflows(
     in_float, in_integers = np.concatenate(scores, axis=1, dtype=float)
     expected, predicted = in_float.argmax(axis=1), in_integers.argmax(axis=1)
     samples, steps = len(in_float), results[0].steps
+    one_spike = _one_spike(program, steps)
     fidelity = Fidelity(
         tuple(_layer(network, program, name, sums[name] / (samples * steps)) for name in names),
         samples,
@@ -120,8 +119,8 @@ def measure_with_overflows(
         same_class=float(np.mean(expected == predicted)),
         float_accuracy=None if labels is None else float(np.mean(expected == labels)),
         integer_accuracy=None if labels is None else float(np.mean(predicted == labels)),
-        clear_changes=_clear_changes(in_integers, in_float, _one_spike(program, steps)),
-        score_agreement=_score_agreement(in_integers, in_float),
+        clear_changes=_clear_changes(in_integers, in_float, one_spike),
+        score_agreement=_score_agreement(in_integers, in_float, one_spike),
         input_error=_input_error(network, program, inputs),
         silent=silent,
     )
@@ -154,9 +153,10 @@ def _clear_changes(ours: np.ndarray, theirs: np.ndarray, one_spike: float) -> fl
     return float(np.mean(theirs.max(axis=1) - chosen > near_tie))
 
 
-def _score_agreement(ours: np.ndarray, theirs: np.ndarray) -> float:
+def _score_agreement(ours: np.ndarray, theirs: np.ndarray, one_spike: float) -> float:
     """Several scores count by how they differ from each other; a lone one, between samples."""
-    least_size = _LEAST_SPREAD * np.abs(theirs).sum()
+    whole = np.abs(theirs).sum()
+    least_size = np.clip(one_spike * theirs.size, _LEAST_SPREAD * whole, whole)
     if theirs.shape[1] > 1:
         ours, theirs = (each - each.mean(axis=1, keepdims=True) for each in (ours, theirs))
     elif len(theirs) > 1:

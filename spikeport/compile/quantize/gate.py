@@ -1,17 +1,32 @@
 """Refuse a program that is silent or answers wrongly, and warn of one that strays."""
 
 import warnings
+from typing import NamedTuple
 
 from spikeport.compile.quantize import probes
 from spikeport.compile.quantize.fidelity import Fidelity, LayerFidelity, measure
 from spikeport.graph import Network, Program
 from spikeport.support.errors import ModelError, SpikeportWarning
 
-# docs/quantization.md gives the measurements behind these bars.
-_REFUSED_AGREEMENT, _WARNED_AGREEMENT = 0.5, 0.8
-_REFUSED_CHANGES, _WARNED_CHANGES = 0.25, 0.03
-_REFUSED_LOSS, _WARNED_LOSS = 0.2, 0.02  # of accuracy, where there are labels
-_FEWEST_CHANGES = 2  # one sample alone says little
+
+class _Bars(NamedTuple):
+    """The least agreement of the scores, and the most classes changed and accuracy lost.
+
+    Scores that are all alike agree badly on little error. An output layer that agrees to
+    `excused_from` makes up for that.
+    """
+
+    agreement: float
+    excused_from: float
+    changes: float
+    loss: float
+
+
+# docs/quantization.md gives the measurements behind these.
+_REFUSED = _Bars(agreement=0.5, excused_from=0.75, changes=0.25, loss=0.2)
+_WARNED = _Bars(agreement=0.8, excused_from=0.97, changes=0.03, loss=0.02)
+_WARNED_ON_PROBES = _REFUSED._replace(changes=1)
+_CHANGED_BY_CHANCE = 2  # samples
 _ENOUGH_SPIKES = 50  # fewer say nothing about a rate
 _COARSE_INPUT = 0.05  # from this rounding error on, the port is a cause of loss
 _ANYWAY = "\nTo keep the program anyway: --force, or check=False."
@@ -32,9 +47,9 @@ def check_on_data(measured: Fidelity, program: Program, budgeted: bool) -> None:
         )
     if budgeted:
         return
-    if fault := _fault(measured, program, _REFUSED_AGREEMENT, _REFUSED_CHANGES, _REFUSED_LOSS):
+    if fault := _fault(measured, program, _REFUSED):
         raise ModelError(_blamed(measured, program, "disagrees grossly with", fault) + _ANYWAY)
-    if fault := _fault(measured, program, _WARNED_AGREEMENT, _WARNED_CHANGES, _WARNED_LOSS):
+    if fault := _fault(measured, program, _WARNED):
         message = _blamed(measured, program, "strays from", fault)
         warnings.warn(message, SpikeportWarning, stacklevel=3)
 
@@ -53,7 +68,7 @@ def check_on_probes(network: Network, program: Program) -> None:
             "random input of any strength",
             "Give calibration data that makes it fire, and check that the weights were loaded.",
         )
-    if fault := _fault(measured, program, _REFUSED_AGREEMENT, 1, 1):
+    if fault := _fault(measured, program, _WARNED_ON_PROBES):
         message = _blamed(measured, program, "strays from", f"on random input {fault}")
         warnings.warn(message, SpikeportWarning, stacklevel=3)
 
@@ -78,26 +93,25 @@ def _silent_output(measured: Fidelity, program: Program, data: str, advice: str)
     cause = f" {first.name} is the first layer that never fires, in float too." if first else ""
     return ModelError(
         f"{program.output}: the output is silent on {data}, so every sample gets the same answer."
-        f"{cause}\n{advice}{_ANYWAY}"
+        f"{cause}\n{_coarse_input(measured) or advice}{_ANYWAY}"
     )
 
 
-def _fault(
-    measured: Fidelity, program: Program, agreement: float, changes: float, loss: float
-) -> str | None:
+def _fault(measured: Fidelity, program: Program, bars: _Bars) -> str | None:
     """In what way the answers miss these bars."""
-    fewest = (_FEWEST_CHANGES - 0.5) / measured.samples
+    by_chance = (_CHANGED_BY_CHANCE + 0.5) / measured.samples
     before, after = measured.float_accuracy or 0, measured.integer_accuracy or 0
-    if before - after > loss + fewest:
+    if before - after > max(bars.loss, by_chance):
         return f"its accuracy falls from {before:.1%} to {after:.1%}"
-    if (measured.clear_changes or 0) > max(changes, fewest):
+    if (measured.clear_changes or 0) > max(bars.changes, by_chance):
         return f"{measured.clear_changes:.0%} of the samples get another class, near-ties aside"
     last = next(each for each in measured.layers if each.name == program.output)
-    spikes = max(
-        _spikes(measured, program, last.name, x) for x in (last.float_rate, last.integer_rate)
-    )
-    measurable = last.float_rate is None or spikes >= _ENOUGH_SPIKES
-    if measurable and (measured.score_agreement or 0) < agreement:
+    rate = max(last.float_rate or 0, last.integer_rate or 0)
+    if last.float_rate is not None and _spikes(measured, program, last.name, rate) < _ENOUGH_SPIKES:
+        return None
+    counts_classes = program.score_count > 1 and last.float_rate is not None
+    excused = counts_classes and (last.agreement or 0) >= bars.excused_from
+    if (measured.score_agreement or 0) < bars.agreement and not excused:
         return f"its scores agree to {measured.score_agreement:.0%}"
     return None
 

@@ -10,6 +10,7 @@ from spikeport.graph import Weights
 
 # Both are shares of the mean input power. They keep rare inputs from being fitted to noise.
 _DAMPING = 0.03
+_CAUTION = 0.1  # the halves differ most in their strongest directions, which need no damping
 _MOST_DAMPING = 100
 _RIDGES = (100, 10, 1, 0.1, 0.01)
 _BATCH = 64
@@ -49,7 +50,7 @@ class Feedback(Nearest):
         power = np.einsum("gii->gi", self.moments.square)
         identity = np.eye(power.shape[1])
         unit = identity * (max(float(power.mean()), 0) + floor or 1)
-        self.square = self.moments.square + max(_DAMPING, _uncertainty(halves)) * unit
+        self.square = self.moments.square + max(_DAMPING, _CAUTION * _uncertainty(halves)) * unit
         self.original = as_blocks(weights, weights.values).astype(np.float64)
         self.wanted = self.original
         if ridge := self._ridge_that_carries_over(halves, unit):

@@ -9,7 +9,7 @@ import numpy as np
 
 from spikeport.compile.quantize import statistics
 from spikeport.compile.quantize.bounds import HEADROOM, MESSAGE_PEAK, Peaks, Sender, bound_drive
-from spikeport.compile.quantize.calibration import Calibration
+from spikeport.compile.quantize.calibration import Calibration, clearly_less
 from spikeport.compile.quantize.grids import Grid, Layout, align, grids_for, in_tiers
 from spikeport.compile.quantize.layer import IntegerLayer, Rounded, integer_projections
 from spikeport.compile.quantize.neuron_rules import NeuronRules
@@ -19,7 +19,7 @@ from spikeport.support.errors import ModelError
 
 _CLIPS = tuple(0.85**power for power in range(14))
 _CLIPS_SIMULATED = 3
-_GAIN_STEPS = (0.04, 0.02, 0.01)
+_BOOST_STEPS = (0.04, 0.02, 0.01)
 # A loop amplifies rounding errors. If that shows, a small layer is worth more sets of synapses.
 _TIERS_BELOW_AGREEMENT = 0.97
 _TIERED_RANGES = tuple(2 ** (step / 64) for step in range(64))
@@ -78,10 +78,10 @@ class LayerSearch:
         wanted = self.rules.lasting_gain(self._observed, data.steps)
         if layer.gain <= wanted:
             return layer
-        allowed = math.sqrt(data.error(layer)) + _PRICE_OF_ROOM
+        allowed = math.sqrt(data.errors(layer).sum()) + _PRICE_OF_ROOM
         while layer.gain > wanted:
             roomier = self.build(list(layer.parts), layer.correction, most_gain=layer.gain / 2)
-            if math.sqrt(data.error(roomier)) > allowed:
+            if math.sqrt(data.errors(roomier).sum()) > allowed:
                 break
             layer = roomier
         return layer
@@ -90,15 +90,18 @@ class LayerSearch:
         layout: Layout = "signs" if self.rules.lowest_exponent < 0 else "single"
         plain = self._draft(self.nearest, bits, 1.0, sparsity, layout)
         exact = all(grid.exact for grids in plain.grids for grid in grids)
-        # With no data, a large weight may matter as much as any. Clip only where bits are few.
-        if (exact and not sparsity) or (not self.calibration and bits >= 6):
+        if exact and not sparsity:
             return self._assemble(plain, self.nearest)
-        rounders = self._feedback if self.calibration else self.nearest
+        # With no data, a large weight may matter as much as any. Clip only where bits are few.
+        blind = plain if bits >= 6 else self._by_noise(self.nearest, bits, sparsity, layout)[0]
+        if not self.calibration or self.calibration.is_scant:
+            return self._assemble(blind, self.nearest)
+        rounders = self._feedback
         drafts = self._by_noise(rounders, bits, sparsity, layout)
-        if not (self.calibration and thorough):
+        if not thorough:
             return self._assemble(drafts[0], rounders)
 
-        tried = [(plain, self.nearest), *((each, rounders) for each in drafts[:_CLIPS_SIMULATED])]
+        tried = [(blind, self.nearest), *((each, rounders) for each in drafts[:_CLIPS_SIMULATED])]
         layer = self._best_of(tried)
         if layout == "single" or bits < 8 or not self._amplifies_errors(layer):
             return layer
@@ -108,7 +111,7 @@ class LayerSearch:
             (each, rounders)
             for each in sorted(drafts, key=lambda each: each.noise)[:_CLIPS_SIMULATED]
         ]
-        return min(layer, self._best_of(tiered), key=self._error)
+        return min(layer, self._best_of(tiered), key=lambda each: self._errors(each).sum())
 
     def _amplifies_errors(self, layer: IntegerLayer) -> bool:
         assert self.calibration is not None
@@ -118,21 +121,27 @@ class LayerSearch:
         return self.calibration.agreement(layer) < _TIERS_BELOW_AGREEMENT
 
     def _best_of(self, tried: list[tuple[Draft, list[Nearest]]]) -> IntegerLayer:
-        errors = [self._error(self._assemble(*each)) for each in tried]
-        least, best, boost = min(errors), tried[int(np.argmin(errors))], 1.0
+        """The first, unless another is clearly better. A gain by chance would not carry over."""
+        errors = [self._errors(self._assemble(*each)) for each in tried]
+        better = (at for at, each in enumerate(errors) if clearly_less(each, errors[0]))
+        place = min(better, key=lambda at: errors[at].sum(), default=0)
+        least, best, boost = errors[place], tried[place], 1.0
         # Clipping and refitting both shrink the weights. A lower threshold makes up for that.
-        for step in () if self.promised_scale else _GAIN_STEPS:
+        for step in () if self.promised_scale else _BOOST_STEPS:
             for factor in (1 + step, 1 - step):
-                moved = False
-                while (error := self._error(self._assemble(*best, boost * factor))) < least:
-                    least, boost, moved = error, boost * factor, True
-                if moved:
+                start = boost
+                while True:
+                    trial = self._errors(self._assemble(*best, boost * factor))
+                    if not clearly_less(trial, least):
+                        break
+                    least, boost = trial, boost * factor
+                if boost != start:
                     break
         return self._assemble(*best, boost)
 
-    def _error(self, layer: IntegerLayer) -> float:
+    def _errors(self, layer: IntegerLayer) -> np.ndarray:
         assert self.calibration is not None
-        return self.calibration.error(layer)
+        return self.calibration.errors(layer)
 
     @cached_property
     def _feedback(self) -> list[Nearest]:
