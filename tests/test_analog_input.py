@@ -1,7 +1,10 @@
 """Real-valued input keeps its accuracy on the way through the port."""
 
+import json
 import logging
+import runpy
 from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -12,6 +15,7 @@ from torch import nn
 import spikeport as sp
 from spikeport.compile.dequantize import dequantize
 from spikeport.compile.ports import port_for
+from spikeport.data.samples import checked_frames
 from spikeport.graph import Dense, Input, Network, Population, Projection
 from spikeport.train import LI, LIF, QuantizationAware
 
@@ -162,3 +166,17 @@ def test_fine_tuning_goes_through_the_port():
     # Each input's weights have units of their own, so only directions can be compared.
     ours, theirs = aware.layers[0].weights[0].grad, module.layers[0].weight.grad
     assert torch.cosine_similarity(ours, theirs, dim=0, eps=0).min() > 0.98
+
+
+def test_the_lava_exports_runner_converts_input_as_the_engine_does(tmp_path):
+    module, draw = sensors([1013.0, 0, 0], [0.5, 1e-3, 200])
+    inputs = draw(10)
+    program = sp.quantize(sp.from_torch(module, inputs), inputs)
+    sp.export(program, tmp_path / "lava", "lava")
+    port = json.loads((tmp_path / "lava" / "graph.json").read_text())["input"]
+    encode = runpy.run_path(tmp_path / "lava" / "encoding.py")["encode"]
+    sent = encode(SimpleNamespace(**port), inputs.numpy())
+    assert (
+        np.array_equal(sent, checked_frames(program, inputs))
+        and np.ptp(sent, axis=(0, 1)).min() > 100
+    )

@@ -72,13 +72,13 @@ def test_a_detector_that_noise_leaves_silent_compiles():
 @pytest.mark.parametrize("outputs", [1, 4])
 def test_a_large_common_part_does_not_hide_wrong_answers(rng, outputs):
     weights, inputs = rng.normal(0, 0.04, (outputs, 12)), spikes(rng, 60, 20, 12)
-    weights[:, 0], inputs[..., 0] = 5, True
+    weights[:, 0], inputs[..., 0] = 2.5, True
     network = chain((weights, VOLTAGE))
     target = replace(load_target("loihi2"), weight_exponents=False)
-    kept = sp.Fidelity.of(sp.quantize(network, inputs, 4, target, check=False))
+    kept = sp.Fidelity.of(sp.quantize(network, inputs, 3, target, check=False))
     assert kept.layers[0].agreement > 0.95
     with pytest.raises(sp.SpikeportError, match="layer0: the program disagrees grossly"):
-        sp.quantize(network, inputs, 4, target)
+        sp.quantize(network, inputs, 3, target)
 
 
 def test_a_moderate_loss_is_a_warning(rng):
