@@ -121,10 +121,9 @@ class LayerSearch:
         return self.calibration.agreement(layer) < _TIERS_BELOW_AGREEMENT
 
     def _best_of(self, tried: list[tuple[Draft, list[Nearest]]]) -> IntegerLayer:
-        """The first, unless another is clearly better. A gain by chance would not carry over."""
+        """The threshold moves only for a clear gain. One by chance would not carry over."""
         errors = [self._errors(self._assemble(*each)) for each in tried]
-        better = (at for at, each in enumerate(errors) if clearly_less(each, errors[0]))
-        place = min(better, key=lambda at: errors[at].sum(), default=0)
+        place = int(np.argmin([each.sum() for each in errors]))
         least, best, boost = errors[place], tried[place], 1.0
         # Clipping and refitting both shrink the weights. A lower threshold makes up for that.
         for step in () if self.promised_scale else _BOOST_STEPS:
