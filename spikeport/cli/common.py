@@ -73,10 +73,16 @@ def load_program(path: Path, options: ModelOptions) -> Program:
     return check_program(options.load(path), "This command")
 
 
-def read_data(path: Path, model: Graph | None, width: float | None, steps: int | None) -> Data:
+def read_data(
+    path: Path,
+    model: Graph | None,
+    width: float | None,
+    steps: int | None,
+    time_first: bool | None = None,
+) -> Data:
     from spikeport.data.readers import load_data
 
-    return load_data(path, model, width, steps)
+    return load_data(path, model, width, steps, bool(time_first))
 
 
 def check_apart(output: Path, *inputs: Path | None) -> None:

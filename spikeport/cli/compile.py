@@ -1,4 +1,3 @@
-from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -41,6 +40,8 @@ def command(
     weights: Annotated[
         Path | None, typer.Option(help="torch: a state dict, as .pt or .safetensors.")
     ] = None,
+    time_first: torch_model.TimeFirst = None,
+    result: torch_model.ResultPart = None,
     *,
     options: ModelOptions,
     bin_width: Bin = None,
@@ -56,25 +57,23 @@ def command(
     check_apart(output, model, calibrate, test, weights)
     graph: Any = None
     if not torch_model.is_factory(model):
-        if weights:
-            raise SpikeportError("--weights is for FILE.py:FACTORY.")
+        if weights or result:
+            raise SpikeportError("--weights and --result are for FILE.py:FACTORY.")
         graph = options.load(model)
     elif options != options.without_nir():
         raise SpikeportError(
             "--source, --dt, --reset and the like are for NIR files. A torch module has its own."
         )
-    known = read_data(calibrate, graph, bin_width, steps) if calibrate else None
+    known = read_data(calibrate, graph, bin_width, steps, time_first) if calibrate else None
     if graph is None:
-        module, example = torch_model.build_module(model, weights)
+        module, example = torch_model.build_module(model, weights, time_first)
         if example is None:
             example = (
                 known.inputs
                 if known
                 else torch_model.blank_example(module, options.input_shape, steps)
             )
-        graph = sp.from_torch(module, example, graded=options.graded or None)
-        if options.readout:
-            graph = replace(graph, readout=options.readout)
+        graph = torch_model.import_module(module, example, options, time_first, result)
 
     if model.suffix.lower() == ".net":
         if calibrate or test or weight_bits != 8 or max_accuracy_drop is not None:
@@ -83,7 +82,7 @@ def command(
         show(as_json, {"output": str(output)}, model_table(graph), f"Wrote {output}")
         return
 
-    held_out = read_data(test, graph, bin_width, steps) if test else None
+    held_out = read_data(test, graph, bin_width, steps, time_first) if test else None
     with working("Quantizing") as status:
         program = sp.quantize(
             graph,

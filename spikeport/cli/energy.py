@@ -39,6 +39,8 @@ def command(
     verify: Annotated[bool, typer.Option("--verify", help="Verify the first model too.")] = False,
     threads: Threads = None,
     cluster: Cluster = None,
+    time_first: torch_model.TimeFirst = None,
+    result: torch_model.ResultPart = None,
     *,
     options: ModelOptions,
     bin_width: Bin = None,
@@ -65,11 +67,11 @@ def command(
     reports, file_names = [], [each.name for each in models]
     for path in models:
         if torch_model.is_factory(path):
-            inputs = read_data(data, None, bin_width, steps).inputs
-            model, inputs = _from_factory(path, inputs, options.graded)
+            inputs = read_data(data, None, bin_width, steps, time_first).inputs
+            model, inputs = _from_factory(path, inputs, options, time_first, result)
         else:
             model = (options if len(models) == 1 else options.suited_to(path)).load(path)
-            inputs = read_data(data, model, bin_width, steps).inputs
+            inputs = read_data(data, model, bin_width, steps, time_first).inputs
         name = path.name if file_names.count(path.name) == 1 else str(path)
         reports.append(
             sp.energy_report(
@@ -90,13 +92,14 @@ def command(
     raise typer.Exit(1 if checked is not None and not checked.ok else 0)
 
 
-def _from_factory(path: Path, inputs: Any, graded: bool) -> tuple[Any, Any]:
+def _from_factory(
+    path: Path, inputs: Any, options: ModelOptions, time_first: bool | None, result: str | None
+) -> tuple[Any, Any]:
     """A spiking module as a Network, with the data; an ordinary one, with its own example."""
-    module, example = torch_model.build_module(path, None)
-    from spikeport.compile.importers.module import from_torch
+    module, example = torch_model.build_module(path, None, time_first)
     from spikeport.compile.importers.pytorch.cells import has_neurons
 
     example = inputs if example is None else example
     if has_neurons(module):
-        return from_torch(module, example, graded=graded or None), inputs
+        return torch_model.import_module(module, example, options, time_first, result), inputs
     return module, example

@@ -40,8 +40,9 @@ class ModelOptions:
     max_spikes: Annotated[int | None, typer.Option(help="NIR: the most spikes a step.")] = None
     floor: Annotated[float | None, typer.Option(help="NIR: the lowest voltage.")] = None
     graded: Annotated[
-        bool, typer.Option("--graded", help="NIR, torch: the input is real-valued.")
-    ] = False
+        bool | None,
+        typer.Option("--graded/--spikes", help="NIR, torch: the input is real values, or counts."),
+    ] = None
     input_shape: InputShape = None
     readout: ReadoutName = None
 

@@ -1,15 +1,34 @@
 """MODEL given as file.py:factory. This runs the user's own code, which a model file never does."""
 
 import pickle
+import re
 import runpy
 import sys
 from collections.abc import Mapping
 from contextlib import redirect_stdout
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Annotated, Any
 
+import typer
+
+from spikeport.cli.model_options import ModelOptions
 from spikeport.support.errors import DamageError, FileError, ModelError, require_extra
 from spikeport.support.files import parsing, reading
+
+if TYPE_CHECKING:
+    from spikeport.graph import Network
+
+TimeFirst = Annotated[
+    bool | None,
+    typer.Option(
+        "--time-first/--batch-first", help="torch: how the example and the data are laid out."
+    ),
+]
+ResultPart = Annotated[
+    str | None,
+    typer.Option(help="torch: as output=. A layer, or a key or [place] in the module's result."),
+]
 
 _NEURON_STATE = ("v_mem", "i_syn", "mem", "syn", "spk")
 _EXAMPLE_STEPS = 25
@@ -19,7 +38,9 @@ def is_factory(model: Path) -> bool:
     return model.suffix.lower() == ".py" or ".py:" in model.name.lower()
 
 
-def build_module(model: Path, weights: Path | None) -> tuple[Any, Any]:
+def build_module(
+    model: Path, weights: Path | None, time_first: bool | None = None
+) -> tuple[Any, Any]:
     """The module that the factory returns, and the example if it returns one as well."""
     require_extra("torch", "torch")
     file, _, name = model.name.partition(":")
@@ -44,7 +65,26 @@ def build_module(model: Path, weights: Path | None) -> tuple[Any, Any]:
         raise ModelError(f"{model} returns a {type(module).__name__}, not a torch module.")
     if weights:
         _load_weights(module, weights)
+    if time_first and example is not None:
+        example = example.swapaxes(0, 1)
     return module, example
+
+
+def import_module(
+    module: Any, example: Any, options: ModelOptions, time_first: bool | None, result: str | None
+) -> "Network":
+    """`example` has its samples first, whatever `time_first` said of the user's files."""
+    from spikeport.compile.importers.module import from_torch
+
+    place = re.fullmatch(r"\[(\d+)\]", result or "")
+    network = from_torch(
+        module,
+        example,
+        graded=options.graded,
+        output=int(place[1]) if place else result,
+        time_first=None if time_first is None else False,
+    )
+    return replace(network, readout=options.readout) if options.readout else network  # type: ignore[arg-type]
 
 
 def blank_example(module: Any, shape: str | None, steps: int | None) -> Any:

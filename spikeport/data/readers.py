@@ -43,12 +43,17 @@ class Data:
 
 
 def load_data(
-    path: PathLike, model: Graph | None = None, dt: float | None = None, steps: int | None = None
+    path: PathLike,
+    model: Graph | None = None,
+    dt: float | None = None,
+    steps: int | None = None,
+    time_first: bool = False,
 ) -> Data:
     """Read frames (.npy, .npz) or events (N-MNIST files or folders, SHD-style HDF5).
 
     A .npy file is mapped, so it may exceed memory. Events are binned into `steps` steps of `dt`
     seconds: by default the model's time step or else 1 ms, and as many as the longest needs.
+    Frames that are `time_first` come back with samples first.
     """
     suffix = Path(path).suffix.lower()
     with reading(path, f"a {suffix} file" if suffix else "a data set") as source:
@@ -57,7 +62,11 @@ def load_data(
                 raise DataError(
                     "it holds frames; a bin width and a number of steps are for events."
                 )
-            return Data(_with_samples(map_npy(source))) if suffix == ".npy" else _read_npz(source)
+            return (
+                _read_npz(source, time_first)
+                if suffix == ".npz"
+                else Data(_with_samples(map_npy(source), time_first))
+            )
         if source.is_dir() or suffix in _NMNIST_SUFFIXES:
             recordings, labels = _read_nmnist_set(source)
             shape: tuple[int, ...] = _NMNIST_SHAPE
@@ -80,13 +89,13 @@ def load_data(
     return data
 
 
-def _with_samples(frames: np.ndarray) -> np.ndarray:
+def _with_samples(frames: np.ndarray, time_first: bool) -> np.ndarray:
     if not frames.ndim:
         raise DataError("it holds one value, and no samples.")
-    return frames
+    return frames.swapaxes(0, 1) if time_first and frames.ndim > 1 else frames
 
 
-def _read_npz(path: Path) -> Data:
+def _read_npz(path: Path, time_first: bool) -> Data:
     with Archive(path) as archive:
         names = {name.lower(): name for name in archive.array_names}
         labels = archive.array(names.pop("labels")) if "labels" in names else None
@@ -98,7 +107,10 @@ def _read_npz(path: Path) -> Data:
         if "inputs" not in names and len(names) != 1:
             listed = ", ".join(archive.array_names) or "none"
             raise FileError(f"it has no array called `inputs`, only: {listed}.")
-        return Data(_with_samples(archive.array(names.get("inputs") or names.popitem()[1])), labels)
+        return Data(
+            _with_samples(archive.array(names.get("inputs") or names.popitem()[1]), time_first),
+            labels,
+        )
 
 
 def _read_nmnist(path: Path) -> np.ndarray:

@@ -65,3 +65,30 @@ def test_a_wrong_factory_or_state_dict_is_refused(cli, arguments, message):
     torch.save({"weight": torch.ones(2)}, "other.pt")
     done = cli("compile", *arguments, "-o", "m.spk")
     assert done.code == 2 and message in done.err and not Path("m.spk").exists()
+
+
+TIME_FIRST = """
+from spikingjelly.activation_based import neuron
+from torch import nn
+
+class Net(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.fc, self.lif = nn.Linear(20, 8), neuron.IFNode(step_mode="m")
+
+    def forward(self, inputs):
+        spikes = self.lif(self.fc(inputs))
+        return spikes.mean(0), spikes[-5:].sum(0)
+"""
+
+
+def test_the_command_asks_about_time_first_data_and_takes_the_answer(cli):
+    Path("net.py").write_text(TIME_FIRST)
+    inputs = (torch.rand(25, 40, 20) < torch.rand(40, 20) ** 2) * 20.0
+    np.save("x.npy", inputs)
+    command = ["compile", "net.py:Net", "--calibrate", "x.npy", "-o", "m.spk"]
+    assert "--time-first" in cli(*command).err
+    assert cli(*command, "--time-first", "--spikes", "--result", "[1]").code == 0
+    program = sp.load("m.spk")
+    assert str(program.readout) == "sum[-5:]" and not program.input.graded
+    assert '"samples": 40' in cli("energy", "net.py:Net", "x.npy", "--time-first", "--json").out

@@ -3,6 +3,7 @@
 import pytest
 import snntorch as snn
 import torch
+from spikingjelly.activation_based import layer, neuron
 from torch import nn
 
 import spikeport as sp
@@ -119,3 +120,10 @@ def test_state_that_is_clipped_beyond_the_examples_reach_is_refused():
     net = Model(forward, fc=nn.Linear(6, 4), lif=snn.Leaky(0.9, init_hidden=True))
     with pytest.raises(sp.SpikeportError, match=r"^lif: the module changes its state"):
         sp.from_torch(net, torch.zeros(2, 10, 6))
+
+
+def test_state_left_in_a_container_is_forgotten():
+    net = strong(layer.LinearRecurrentContainer(neuron.IFNode(), 6, 6))
+    inputs = spikes(3, 10, 6)
+    expected = sum(net(frame) for frame in inputs.unbind(1))
+    assert_same_answer(sp.from_torch(net, inputs), lambda x: expected.detach(), inputs)

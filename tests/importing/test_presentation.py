@@ -97,6 +97,13 @@ def test_the_kind_of_whole_numbers_is_chosen_and_announced(kind, caplog):
     assert sp.quantize(told, inputs).input.graded != graded
 
 
+def test_calibration_chooses_for_a_nir_file_unless_told(tmp_path):
+    net, pixels = nn.Sequential(nn.Linear(20, 8), LIF()), torch.randint(256, (6, 10, 20))
+    sp.export(sp.from_torch(net, spikes(2, 5, 20)), tmp_path / "net.nir", to="nir")
+    assert sp.quantize(sp.load(tmp_path / "net.nir"), pixels).input.graded
+    assert not sp.quantize(sp.load(tmp_path / "net.nir", graded=False), pixels).input.graded
+
+
 def test_fractions_cannot_be_called_spikes():
     with pytest.raises(sp.SpikeportError, match="with graded=False"):
         sp.from_torch(nn.Sequential(nn.Linear(3, 3), LIF()), torch.rand(2, 5, 3), graded=False)

@@ -29,6 +29,7 @@ ANY_LENGTH = {
     "all steps": lambda net, s, v: v,
     "later steps": lambda net, s, v: v[:, 2:],
     "list of steps": lambda net, s, v: list(v.unbind(1)),
+    "delayed": lambda net, s, v: functional.pad(v, (0, 0, 2, 0))[:, :-2],
     "sum": lambda net, s, v: s.sum(1),
     "mean": lambda net, s, v: s.mean(1).log_softmax(1),
     "total by length": lambda net, s, v: running(s) / s.shape[1],
@@ -96,6 +97,17 @@ def test_a_readout_of_one_length_refuses_others(kind):
     assert_same_answer(network, net, spikes(4, STEPS, 7))
     with pytest.raises(sp.SpikeportError, match="defined for 12 steps"):
         sp.simulate(network, spikes(4, 20, 7))
+
+
+def test_two_steps_are_enough():
+    net = with_readout(lambda net, s, v: (v * torch.tensor([[1.0], [2.0]])).sum(1))
+    assert_same_answer(sp.from_torch(net, spikes(3, 2, 7)), net, spikes(4, 2, 7))
+
+
+def test_logits_go_before_a_firing_rate():
+    net = with_readout(lambda net, s, v: (s.mean(1), net.head(s), s))
+    inputs = spikes(3, STEPS, 7)
+    assert_same_answer(sp.from_torch(net, inputs), lambda x: net(x)[1], inputs)
 
 
 def test_a_silent_example_does_not_hide_a_mean():

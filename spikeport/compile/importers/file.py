@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from spikeport.compile.ports import KIND_IS_GIVEN
 from spikeport.graph import Network, Program, Readout
 from spikeport.support.errors import FileError, SpikeportError
 from spikeport.support.files import PathLike
@@ -19,7 +20,7 @@ def load(
     reset_delay: bool | None = None,
     max_spikes: int | None = None,
     floor: float | None = None,
-    graded: bool = False,
+    graded: bool | None = None,
     input_shape: Sequence[int] | None = None,
     readout: Readout | str | None = None,
 ) -> Network | Program:
@@ -28,7 +29,8 @@ def load(
     For NIR, `source` names the exporter whose conventions and defaults apply: snntorch,
     spikingjelly, norse, sinabs or rockpool. These override it: `dt`, the time step in seconds;
     `reset`, which is "zero", "subtract" or "none"; `reset_delay`, to reset a step after the spike;
-    `max_spikes` a step; and the voltage's `floor`. `graded` makes the input real-valued.
+    `max_spikes` a step; and the voltage's `floor`. `graded` says whether the input is real-valued;
+    without it, calibration data decides.
 
     For netx, `input_shape` is (channels, height, width), where the file does not give it.
 
@@ -58,6 +60,9 @@ def load(
         model = read_nir(path, Choices(*for_nir))
         if graded and not model.input.graded:
             model = replace(model, input=model.input.graded_up_to(1))
+        elif graded is False:
+            port = replace(model.input, graded=False, scale=1.0)
+            model = replace(model, input=port, metadata={**model.metadata, KIND_IS_GIVEN: True})
     elif suffix == ".net":
         from spikeport.compile.importers.netx.read import read_netx
 

@@ -8,7 +8,7 @@ from torch import Tensor
 from spikeport.compile.importers.circuit import Signal, blaming
 from spikeport.compile.importers.pytorch.readout import ReadoutFinder
 from spikeport.compile.importers.pytorch.run import Path
-from spikeport.compile.importers.pytorch.tape import Call, Operand, Tape, as_numpy, step_of
+from spikeport.compile.importers.pytorch.tape import Call, Operand, Rows, Tape, as_numpy, step_of
 from spikeport.graph import Readout
 from spikeport.support.errors import ModelError
 
@@ -71,7 +71,7 @@ def choose_answer(
     }
     path = max(candidates, key=lambda each: _precedence(candidates[each], has_steps[each]))
     notes = []
-    if sum(not _origin(row).is_state for row in candidates.values()) > 1 and key is None:
+    if sum(not _lineage(row)[-1].is_state for row in candidates.values()) > 1 and key is None:
         notes.append(
             f"The module returns several tensors, and result{_label(path)} is taken for its "
             "answer. output= chooses another, by its place or key."
@@ -93,26 +93,35 @@ def _answer_at(tape: Tape, path: Path, tensor: Tensor, notes: list[str]) -> Answ
     if rows.time_axes:
         by_step = np.isin(np.arange(tape.steps), step_of(shadow[shadow != 0]).unique().numpy())
     signal, readout = ReadoutFinder(tape.steps).find(row, by_step)
-    steps = step_of(rows.stamps).flatten()
-    time_first = bool(rows.sample_axes and rows.time_axes and steps[0] == steps[1])
-    return Answer(signal, readout, Place(path, rows.axes, time_first, is_class), tuple(notes))
+    return Answer(
+        signal, readout, Place(path, rows.axes, _is_time_first(rows), is_class), tuple(notes)
+    )
 
 
 def _label(path: Path) -> str:
     return "".join(f"[{key!r}]" for key in path)
 
 
-def _origin(row: Operand) -> Call:
-    """The latest layer behind a row."""
-    origin = row.calls[-1]
-    while origin.parents:
-        origin = max(origin.parents, key=lambda each: each.number)
-    return origin
+def _is_time_first(rows: Rows) -> bool:
+    if not (rows.sample_axes and rows.time_axes):
+        return False
+    if rows.sample_axes != rows.time_axes:
+        return rows.time_axes < rows.sample_axes
+    first, second = step_of(rows.stamps).flatten()[:2]  # both share one axis
+    return bool(first == second)
 
 
-def _precedence(row: Operand, has_steps: bool) -> tuple[bool, int, bool, int]:
-    """Of one layer's results, the first that is read out over time, or else the last computed."""
-    origin, last = _origin(row), row.calls[-1]
-    read_out = not has_steps and last.rows is not None
-    order = last.number if has_steps else 0
-    return not origin.is_state, origin.number, read_out, order
+def _lineage(row: Operand) -> list[Call]:
+    """The calls from a row back to the latest layer behind it."""
+    calls = row.calls[-1:]
+    while parents := calls[-1].parents:
+        calls.append(max(parents, key=lambda each: each.number))
+    return calls
+
+
+def _precedence(row: Operand, has_steps: bool) -> tuple[bool, int, bool, bool]:
+    """The latest layer wins; then a result that has passed a head, then one that is read out."""
+    *between, layer = _lineage(row)
+    has_head = any(call.rows and not (call.stage or call.factors) for call in between)
+    read_out = not has_steps and row.calls[-1].rows is not None
+    return not layer.is_state, layer.number, has_head, read_out

@@ -13,7 +13,7 @@ from spikeport.graph import MAX_COUNT, Firing
 from spikeport.support.errors import ModelError
 
 Layout = Literal["step", "time_first", "batch_first", "batch_times_time"]
-OUT_OF_REACH = 1e4  # a threshold this high is how users say that neurons never fire
+_OUT_OF_REACH = 1e4  # a threshold this high is how users say that neurons never fire
 _STATE = ("v", "v_seq", "mem", "syn", "spk", "v_mem", "i_syn")
 _SETTINGS = ("threshold", "v_threshold", "spike_threshold", "alpha", "beta", "tau", "keep")
 
@@ -40,9 +40,11 @@ class Cell:
     @property
     def never_resets(self) -> bool:
         """So its voltage is that of neurons that do not spike."""
-        if self.firing is None or self.firing.reset == "none":
-            return True
-        return bool(torch.as_tensor(self.parameters["threshold"]).min() >= OUT_OF_REACH)
+        return self.firing is None or self.firing.reset == "none" or self.cannot_fire
+
+    @property
+    def cannot_fire(self) -> bool:
+        return bool(torch.as_tensor(self.parameters.get("threshold", 0)).min() >= _OUT_OF_REACH)
 
 
 def _lineage(thing: Any) -> list[str]:
@@ -256,7 +258,7 @@ def _tensors_called(module: nn.Module, names: tuple[str, ...]) -> list[Tensor]:
 
 
 def clear_state(module: Any) -> None:
-    """Forget what a neuron module kept from its last call."""
+    """Forget what a framework's module kept from its last call."""
     if _is(module, "snntorch.SpikingNeuron") and hasattr(module, "reset_mem"):
         module.reset_mem()
     elif _is(module, "spikingjelly.MemoryModule"):

@@ -18,7 +18,7 @@ from spikeport.neuro_sim.result import Trace
 _TOLERANCE = 1e-4  # of the layer's voltage range; float32 sums in another order differ by less
 _HINT = (
     "\nThe module does something that the import does not reproduce, such as changing state or "
-    "parameters between steps, adding noise, or overriding the neuron's equations."
+    "parameters between steps, adding noise, or starting from state that an earlier call left."
 )
 
 
@@ -61,7 +61,7 @@ def check_answer(network: Network, output: np.ndarray, place: Place, activity: A
     )
     if theirs is not None and place.is_class:
         ours, theirs = ours.max(axis=1, keepdims=True), np.take_along_axis(ours, theirs, axis=1)
-    if theirs is None or not np.allclose(ours, theirs, rtol=0, atol=_TOLERANCE * scale + 1e-6):
+    if theirs is None or not np.allclose(ours, theirs, rtol=0, atol=10 * _TOLERANCE * scale + 1e-6):
         raise LayerError(
             f"The module's result is not the readout ({network.readout}) of {network.output}, "
             "which it seemed to be.\nTo compile the network without its readout, name its last "

@@ -35,7 +35,7 @@ def for_any_steps(one: Answer, steps: int, other: Answer, other_steps: int) -> R
         is_mean = len(window) != len(other_window) or math.isclose(
             _gain(one.readout) * len(window), 1
         )
-    return _restated(one.readout, start, stop, len(window) if is_mean and start != -1 else None)
+    return _restated(one.readout, start, stop, len(window) if is_mean else None)
 
 
 def _gain(readout: Readout) -> float:
@@ -52,7 +52,7 @@ def _strength(answer: Answer) -> float:
 
 def _restated(readout: Readout, start: int, stop: int | None, mean_of: int | None) -> Readout:
     gain = _gain(readout)
-    if mean_of and readout.over_time == "sum":
+    if mean_of and mean_of > 1 and readout.over_time == "sum":
         readout, gain = replace(readout, over_time="mean"), gain * mean_of
     return replace(
         readout, start=start, stop=stop, gain=None if math.isclose(gain, 1, rel_tol=1e-6) else gain

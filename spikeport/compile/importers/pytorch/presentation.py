@@ -13,7 +13,7 @@ _LEAST_CONTRAST = 0.03
 _STANDARD_ERRORS = 6
 SWAP_ADVICE = (
     "If it is (steps, samples, ...), swap those axes, since spikeport takes samples first "
-    "everywhere: example.transpose(0, 1), or time_first=True (--time-first)."
+    "everywhere: example.transpose(0, 1), and all other data alike (or --time-first)."
 )
 
 
@@ -29,7 +29,9 @@ def check_presentation(
                 "Give it one frame a sample, shaped (samples, 1, *shape)."
             )
         return [f"The module holds one frame for {steps} steps, and so does the network."]
-    if time_first is not None or convention == "batch_first":
+    if time_first:
+        return ["The network takes samples first: swap the first two axes of its other data too."]
+    if time_first is False or convention == "batch_first":
         return []
     takes_time_first = convention == "time_first"
     count, length = example.shape[:2]
@@ -41,7 +43,7 @@ def check_presentation(
     if takes_time_first and example.any() and not _runs_like_time(example):
         return [
             f"The module takes time first, but spikeport takes samples first: the example was read "
-            f"as {count} samples of {length} steps. If that is wrong, use time_first=True."
+            f"as {count} samples of {length} steps. If that is wrong, swap those axes."
         ]
     return []
 

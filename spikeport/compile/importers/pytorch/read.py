@@ -30,7 +30,7 @@ from spikeport.data.samples import checked_frames
 from spikeport.graph import Input, Network
 from spikeport.support.errors import DataError, ModelError
 
-_FEWEST_STEPS = 3  # with fewer, recurrence cannot be told from a sum over time
+_FEWEST_STEPS = 3  # of a probe
 _LARGEST_BATCH = 256
 
 
@@ -85,7 +85,7 @@ def _first_that_runs(
     failures = {}
     for size in dict.fromkeys(sizes):
         batch = example[np.arange(size) % len(example)]
-        if example.shape[1] < _FEWEST_STEPS:
+        if example.shape[1] == 1:  # one step would not show which axis is time
             batch = np.concatenate([batch] * 4, axis=1)
         for convention in conventions:
             try:
@@ -159,6 +159,11 @@ class _Import:
 
         if not self.held:
             general = None if tracer.recorder.overshoots else self._at_any_length(network, answer)
+            if general is None and self.example.shape[1] == 1:
+                raise DataError(
+                    "The module depends on its number of steps, and the example has only one.\n"
+                    "Give an example with as many steps as the data has."
+                )
             if general is None:
                 notes.append(
                     f"The module depends on its number of steps, so the network takes "

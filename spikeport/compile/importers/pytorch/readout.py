@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from spikeport.compile.importers.circuit import LayerError, Signal
-from spikeport.compile.importers.pytorch.stages import STATE_OUTSIDE
+from spikeport.compile.importers.pytorch.stages import STATE_OUTSIDE, cannot_win
 from spikeport.compile.importers.pytorch.tape import Call, Operand
 from spikeport.graph import Readout
 from spikeport.graph.linear import channel_gain
@@ -16,7 +16,6 @@ from spikeport.graph.scoring import ACTIVATIONS
 from spikeport.support.errors import ModelError
 
 _READ = "(read)"
-_LOWEST = -1e4  # a running maximum that starts below this starts from nothing
 _ADVICE = "\nTo compile the network without this part, name its last layer with output=."
 
 
@@ -158,7 +157,7 @@ class ReadoutFinder:
         reading = self._each_step(parts[max(parts)])
         if kind == "maximum" and starts and not any(starts) and not reading.each_step:
             reading = replace(reading, each_step="relu")
-        elif any((start if kind == "maximum" else -start) > _LOWEST for start in starts):
+        elif not cannot_win(starts, kind[:3]):
             raise _refused(last)
         counted = np.isin(np.arange(self.steps), list(parts))
         return self._source(self._reduced(reading, kind[:3], counted))

@@ -76,8 +76,9 @@ class Subject:
         module = copy_of(original).cpu().eval()
         names = {each: name or type(each).__name__ for name, each in module.named_modules()}
         described = {}
-        for each in filter(cells.is_neuron, names):
+        for each in names:
             cells.clear_state(each)
+        for each in filter(cells.is_neuron, names):
             with blaming(names[each]):
                 described[each] = cells.describe(each)
         return cls(module, names, described)

@@ -27,11 +27,18 @@ STATE_OUTSIDE = (
     "Keep state in neuron modules only. If this is a delay, give an example with more steps."
 )
 
+_FAR_OUT = 1e4
+
 Axes = int | tuple[int, ...] | None
 
 
 def _unchanged(signal: Signal) -> Signal:
     return signal
+
+
+def cannot_win(constants: Any, kind: str) -> bool:
+    """Whether constants in a "max" or "min" are so far out that they stand for no value at all."""
+    return bool(np.all(np.multiply(constants, -1 if kind == "max" else 1) >= _FAR_OUT))
 
 
 def _no_synapse(name: str) -> str:
@@ -120,6 +127,8 @@ def extreme(
     operand = tape.operand(values, rows)
     time = _time_axis(name, rows, axes)
     if time is not None and name != "argmax":
+        if not cannot_win(as_numpy(values[tape.shadow(values) == 0]), kind):
+            raise ModelError(f"its `{name}` compares the steps with a constant.")
         stage = Stage(kind, f"its `{name}` {STATE_OUTSIDE}", steps_along(tape, values, rows, time))
     elif (
         time is None and name in ("max", "argmax") and values.shape[axes[0]] == operand.values.size
@@ -169,7 +178,7 @@ def contraction(
 ) -> Call | None:
     """A product or a pooling that only takes a weighted sum over time, as its gradient shows."""
     values, *others = tape.follows(args, kwargs)
-    if others or (name == "linear" and args[1].numel() != values.shape[-1]):
+    if others or (name == "linear" and (len(args) < 2 or args[1].numel() != values.shape[-1])):
         return None
     rows = tape.rows(tape.shadow(values))
     if len(rows.time_axes) != 1 or rows.time_axes[0] in rows.sample_axes:

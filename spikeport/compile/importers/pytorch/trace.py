@@ -94,7 +94,8 @@ class Tracer:
     def answer(self, output: str | int | None) -> Answer:
         """`output` is a layer, or a key or a place in the module's result."""
         if output in self.layers:
-            return Answer(self._need(str(output), "output"))
+            sends = "voltage" if self.layers[str(output)].cell.cannot_fire else "output"
+            return Answer(self._need(str(output), sends))
         return choose_answer(self.tape, self.returned, output, list(self.layers))
 
     def network(self, answer: Answer) -> Network:
