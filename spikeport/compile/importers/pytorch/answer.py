@@ -122,6 +122,6 @@ def _lineage(row: Operand) -> list[Call]:
 def _precedence(row: Operand, has_steps: bool) -> tuple[bool, int, bool, bool]:
     """The latest layer wins; then a result that has passed a head, then one that is read out."""
     *between, layer = _lineage(row)
-    has_head = any(call.rows and not (call.stage or call.factors) for call in between)
+    has_head = any(call.is_layer for call in between)
     read_out = not has_steps and row.calls[-1].rows is not None
     return not layer.is_state, layer.number, has_head, read_out

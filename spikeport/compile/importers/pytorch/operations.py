@@ -68,7 +68,7 @@ class Operations:
                 return self.any_of(signal, *max_pool_windows(signal, *options, **kwargs))
             return LINEAR_MAPS[kind](signal, *options, **kwargs)
 
-        return Call(build, [self.tape.operand(values, rows)], rows)
+        return Call(build, [self.tape.operand(values, rows)], rows, is_layer=True)
 
     def _elementwise(
         self, name: str, first: Any, other: Any = -1, alpha: float = 1, **options: Any

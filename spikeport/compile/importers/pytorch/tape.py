@@ -75,6 +75,7 @@ class Call:
     timeless: bool = False  # it comes from a frame that the module holds for all steps
     staged: bool = False  # a stage lies between it and the neurons
     reduced: bool = False  # and so does a reduction over an axis of time
+    is_layer: bool = False  # a Linear, a convolution or a pooling
     is_state: bool = False
     number: int = 0
     size: int = 0
