@@ -8,8 +8,7 @@ import pytest
 import spikeport as sp
 from hw_tests.random_programs import FLAVOURS, random_case
 from spikeport.graph import Dense, Input, IntegerPopulation, Program, Projection
-from spikeport.references import brian
-from spikeport.references.lava import runner
+from spikeport.references.run import REFERENCES
 
 pytestmark = pytest.mark.filterwarnings("ignore::spikeport.SpikeportWarning")
 LAVA_CASES = [
@@ -79,11 +78,8 @@ def two_layers():
     return program, (rng.random((3, 20, 6)) < 0.4).astype(np.uint8)
 
 
-@pytest.mark.parametrize(
-    ("backend", "module", "function"),
-    [("brian2", brian, "run_brian2"), ("lava", runner, "run_lava")],
-)
-def test_a_planted_bit_is_caught_where_it_first_acts(monkeypatch, backend, module, function):
+@pytest.mark.parametrize("backend", REFERENCES)
+def test_a_planted_bit_is_caught_where_it_first_acts(monkeypatch, backend):
     program, inputs = two_layers()
     inputs[0] = inputs[1, :7, 4] = 0
     inputs[1, 7, 4] = 1
@@ -91,8 +87,8 @@ def test_a_planted_bit_is_caught_where_it_first_acts(monkeypatch, backend, modul
     weights[5, 4] ^= 1
     changed = replace(program.projections[0], weights=Dense(weights))
     planted = replace(program, projections=(changed, program.projections[1]))
-    honest = getattr(module, function)
-    monkeypatch.setattr(module, function, lambda _, *others: honest(planted, *others))
+    honest = REFERENCES[backend]
+    monkeypatch.setitem(REFERENCES, backend, lambda _, *others: honest(planted, *others))
 
     verification = sp.verify(program, inputs, [backend])
     assert not verification.ok

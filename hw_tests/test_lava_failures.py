@@ -48,7 +48,7 @@ def sabotage(job, statement):
     """Make the LIF actors run `statement` at their fifth step."""
     with (job / "package" / "model.py").open("a") as model:
         model.write(
-            "\nimport os, time\n"
+            "\nimport os, time\nfrom lava.proc.lif.models import AbstractPyLifModelFixed\n"
             "def broken(self, activation_in, honest=AbstractPyLifModelFixed.subthr_dynamics):\n"
             f"    if self.time_step == 5: {statement}\n"
             "    honest(self, activation_in)\n"

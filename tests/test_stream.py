@@ -15,6 +15,7 @@ from spikeport.neuro_sim.run import run
 from tests.test_engine import seeds
 
 
+@pytest.mark.filterwarnings("ignore::spikeport.SpikeportWarning")
 @given(seeds, st.integers(0, 29), st.sampled_from([None, np.float32]), st.booleans())
 def test_steps_chunks_and_a_restored_state_equal_the_batch_run(
     tmp_path, seed, cut, dtype, in_float

@@ -20,7 +20,10 @@ from spikeport.support.errors import SpikeportError
 @with_model_options
 def command(
     model: Annotated[
-        Path, typer.Argument(metavar="MODEL", help="A .nir or .net file, or FILE.py:FACTORY.")
+        Path,
+        typer.Argument(
+            metavar="MODEL", help="A .nir, .net or float .spk file, or FILE.py:FACTORY."
+        ),
     ],
     output: Annotated[Path, typer.Option("--output", "-o", help="The .spk file to write.")],
     calibrate: Annotated[
@@ -29,11 +32,13 @@ def command(
     test: Annotated[
         Path | None, typer.Option(metavar="DATA", help="Other input, to report on.")
     ] = None,
-    weight_bits: Annotated[int, typer.Option(help="2 to 8.")] = 8,
+    weight_bits: Annotated[int, typer.Option(help="2 to 8, or to 16 for the target generic.")] = 8,
     max_accuracy_drop: Annotated[
         float | None, typer.Option(metavar="POINTS", help="Spend this on fewer bits and pruning.")
     ] = None,
-    target: Annotated[str, typer.Option(help="loihi2, loihi1, netx or a TOML file.")] = "loihi2",
+    target: Annotated[
+        str, typer.Option(help="loihi2, loihi1, netx, generic or a TOML file.")
+    ] = "loihi2",
     force: Annotated[
         bool, typer.Option("--force", help="Keep a program that is silent or grossly wrong.")
     ] = False,

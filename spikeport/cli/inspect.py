@@ -17,7 +17,9 @@ def command(
     model: ModelFile,
     target: Annotated[
         str | None,
-        typer.Option(help="loihi2, loihi1, netx or a TOML file. Default: the compiled one."),
+        typer.Option(
+            help="loihi2, loihi1, netx, generic or a TOML file. Default: the compiled one."
+        ),
     ] = None,
     *,
     options: ModelOptions,

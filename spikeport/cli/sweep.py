@@ -21,7 +21,9 @@ def command(
     data: DataFile,
     calibrate: Annotated[Path | None, typer.Option(metavar="DATA", help="Other input.")] = None,
     bits: Annotated[list[int] | None, typer.Option(help="Repeatable. Default: 2 to 8.")] = None,
-    target: Annotated[str, typer.Option(help="loihi2, loihi1, netx or a TOML file.")] = "loihi2",
+    target: Annotated[
+        str, typer.Option(help="loihi2, loihi1, netx, generic or a TOML file.")
+    ] = "loihi2",
     cluster: Cluster = None,
     *,
     options: ModelOptions,

@@ -31,7 +31,7 @@ def command(
     steps: Steps = None,
     as_json: Json = False,
 ) -> None:
-    """Compare every spike, current and voltage with Brian2 and Lava. Exit 1 on a mismatch."""
+    """Compare every spike and state with Brian2 and Lava. Exit 1 on a mismatch."""
     from spikeport.references.verify import verify
 
     loaded = load_program(program, ModelOptions(input_shape=input_shape))
@@ -40,7 +40,7 @@ def command(
         verification = verify(
             loaded,
             given.inputs,
-            backend or ("brian2", "lava"),
+            backend or None,
             samples=int(samples) if samples and samples.isdecimal() else samples,  # type: ignore[arg-type]
             on_backend=lambda name: status.update(f"Running {name}"),
         )

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from spikeport.graph import Program, Projection
+from spikeport.graph import IntegerPopulation, Program, Projection
 from spikeport.neuro_sim.run import run
 
 
@@ -29,7 +29,8 @@ def aligned(chain: Program) -> Program | None:
 
     That state does not depend on the input. None, if spikes would be under way as well.
     """
-    at_rest = tuple(replace(p, initial_current=0, initial_voltage=0) for p in chain.populations)
+    layers = chain.populations_of(IntegerPopulation, "netx")
+    at_rest = tuple(replace(each, initial_current=0, initial_voltage=0) for each in layers)
     chain = replace(chain, populations=at_rest)
     if not any(each.bias.any() for each in at_rest):
         return chain

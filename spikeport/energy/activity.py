@@ -42,7 +42,7 @@ def measure_activity(result: Result) -> tuple[list[LayerActivity], int]:
     every = math.ceil(samples.count / max(most_steps // samples.steps, 1))
     inputs = np.asarray(samples.part(0, samples.count, every))[:, : model.input.steps or most_steps]
     batch = inputs.shape[:2]
-    names = [each.name for each in model.populations if each.firing]
+    names = [each.name for each in model.populations if each.fires]
     traces = run(model, inputs, record=names).traces
     sent = {} if model.input.graded else {model.input.name: checked_frames(model, inputs)}
     layers = []

@@ -39,7 +39,7 @@ def _row(result: Result, costs: Costs, name: str, layers: list[str]) -> LayerEne
     by_sample["synaptic_pj"] = costs.synaptic_pj(by_sample["acs"], by_sample["macs"])
     populations = list(map(model.population, layers))
     neurons = sum(each.size for each in populations)
-    spiking = sum(each.size for each in populations if each.firing) * result.steps
+    spiking = sum(each.size for each in populations if each.fires) * result.steps
     incoming = [each for layer in layers for each in model.incoming(layer)]
     return LayerEnergy(
         name=name,

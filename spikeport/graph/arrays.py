@@ -1,12 +1,15 @@
 """Graphs are immutable, so that what was checked and packed once stays true."""
 
 import operator
+from collections.abc import Iterator, Mapping
 from dataclasses import fields
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
 from spikeport.support.errors import ModelError
+
+Member = TypeVar("Member")
 
 
 class Frozen:
@@ -43,3 +46,22 @@ def set_fields(instance: object, **values: Any) -> None:
     """Normalize the fields of a frozen dataclass while it is being built."""
     for name, value in values.items():
         object.__setattr__(instance, name, value)
+
+
+class Table(Mapping[str, Member]):
+    """A mapping that cannot be changed, and that can be pickled."""
+
+    def __init__(self, members: Mapping[str, Member]) -> None:
+        self._members = dict(members)
+
+    def __getitem__(self, name: str) -> Member:
+        return self._members[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._members)
+
+    def __len__(self) -> int:
+        return len(self._members)
+
+    def __repr__(self) -> str:
+        return repr(self._members)

@@ -1,20 +1,22 @@
-"""The integer graph: what a Loihi core would hold. No Program exists outside these ranges."""
+"""The integer graph: what a chip would hold. No Program exists outside its target's widths."""
 
 import math
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
-from spikeport.graph.arrays import frozen, set_fields
-from spikeport.graph.structure import Firing, Graph, Neurons, Projection, check_model
+from spikeport.graph.arrays import Table, frozen, set_fields
+from spikeport.graph.network import FloatNeurons
+from spikeport.graph.population import LifNeurons, Neurons
+from spikeport.graph.structure import Graph, Projection, check_model
+from spikeport.graph.target import UNSPECIFIED, Target
+from spikeport.neurons.arithmetic import LARGEST
+from spikeport.neurons.definition import Neuron
+from spikeport.neurons.lif import DECAY_UNITY, STATE_LIMIT, STATE_SHIFT, Firing, integer_lif
 from spikeport.support.errors import ModelError
-from spikeport.support.files import PathLike
 
-DECAY_BITS = 12
-DECAY_UNITY = 1 << DECAY_BITS
-STATE_SHIFT = 6  # synaptic input and thresholds enter the state multiplied by 64
-STATE_LIMIT = 2**23 - 1
 SYNAPTIC_LIMIT = 2**15 - 1
 MAX_THRESHOLD = 2**17 - 1
 MAX_BIAS_MANTISSA = 2**12 - 1
@@ -35,16 +37,10 @@ REGISTERS = {
 
 
 @dataclass(frozen=True, eq=False)
-class IntegerPopulation(Neurons):
-    """Loihi's fixed-point neuron. With `a` the synaptic input, and trunc rounding toward zero:
+class IntegerPopulation(LifNeurons):
+    """LIF neurons in the registers of a chip that has them natively. See `integer_lif`.
 
-    u = trunc(u * (4095 - current_decay) / 4096) + 64 a, folded once by 2^24 toward (-2^23, 2^23]
-    v = trunc(v * (4096 - voltage_decay) / 4096) + u + (bias_mantissa << bias_exponent)
-    v saturates at +-(2^23 - 1); it is compared with 64 * threshold and reset as `firing` says,
-    then kept between `floor` and 2^23 - 1.
-
-    Neurons that do not spike send v >> message_shift. `scale` is the v that stands for a
-    voltage of one in the float model.
+    `scale` is the voltage that stands for one in the float model.
     """
 
     threshold: Any = 1
@@ -62,7 +58,7 @@ class IntegerPopulation(Neurons):
     def __post_init__(self) -> None:
         super().__post_init__()
         for register, (least, most) in REGISTERS.items():
-            values = self._per_neuron(register)
+            values = self._per_neuron(register, getattr(self, register))
             _check_range(self.name, register, values, least, most)
             set_fields(self, **{register: frozen(values, np.int32)})
         _check_range(self.name, "message_shift", np.asarray(self.message_shift), 0, 23)
@@ -74,6 +70,15 @@ class IntegerPopulation(Neurons):
         most = self.threshold.astype(np.int64) << (STATE_SHIFT + 7)
         if self.firing and not self.binary and np.any(abs(self.reset_level) > most):
             raise ModelError(f"{self.name}: the reset level is over 128 times the threshold.")
+
+    @property
+    def neuron(self) -> Neuron:
+        return integer_lif(self.firing)
+
+    @property
+    def gain(self) -> float:
+        """The sum at its port that stands for a float input of one."""
+        return self.scale / 2**STATE_SHIFT
 
     @property
     def bias(self) -> np.ndarray:
@@ -95,31 +100,79 @@ class IntegerPopulation(Neurons):
         )
 
 
-@dataclass(frozen=True, eq=False, repr=False)
-class Program(Graph[IntegerPopulation]):
-    """A spiking network in Loihi's integers.
+@dataclass(frozen=True, eq=False)
+class GeneralIntegerPopulation(Neurons):
+    """Neurons of any integer definition, and how they stand for the float neurons `source`.
 
-    A projection's weights are 8 bits: -128 to 127, or up to 255 in size if they share one sign.
+    A float value of one is `gain` at a port, `message_scale` in a message, and its entry in
+    `state_scales` in a state.
     """
 
+    neuron: Neuron
+    parameters: Mapping[str, Any] = field(default_factory=dict)
+    gain: float = 1.0
+    message_scale: float = 1.0
+    state_scales: Mapping[str, float] = field(default_factory=dict)
+    source: FloatNeurons | None = None
+
     def __post_init__(self) -> None:
-        set_fields(self, projections=[_as_integer(each) for each in self.projections])
         super().__post_init__()
+        parameters = self._checked_parameters(integer=True)
+        for name, values in parameters.items():
+            _check_range(self.name, name, values, -LARGEST - 1, LARGEST)
+        scales = {name: float(self.state_scales.get(name, 1)) for name in self.neuron.states}
+        set_fields(
+            self,
+            parameters=Table({name: frozen(x, np.int32) for name, x in parameters.items()}),
+            gain=float(self.gain),
+            message_scale=float(self.message_scale),
+            state_scales=Table(scales),
+        )
+        if not all(
+            0 < each < math.inf for each in (self.gain, self.message_scale, *scales.values())
+        ):
+            raise ModelError(f"{self.name}: its scales must be positive.")
+        source = self.source
+        if source and (source.shape, source.neuron.ports) != (self.shape, self.neuron.ports):
+            raise ModelError(f"{self.name}: its float neurons have another shape, or other ports.")
 
-    def save(self, path: PathLike) -> None:
-        """Write a .spk file. An existing file is replaced only by a whole new one."""
-        from spikeport.graph.spk import write_program
+    @property
+    def scale(self) -> float:
+        """That of the voltage, or else of the ports."""
+        return self.state_scales.get("voltage", self.gain)
 
-        write_program(self, path)
+
+IntegerNeurons = IntegerPopulation | GeneralIntegerPopulation
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Program(Graph[IntegerNeurons]):
+    """A spiking network in the integers of its `target`.
+
+    Weights of 8 bits are -128 to 127, or up to 255 in size if a projection's share one sign.
+    """
+
+    target: Target = UNSPECIFIED
+
+    def __post_init__(self) -> None:
+        for each in self.populations:
+            if not isinstance(each, IntegerNeurons):
+                raise ModelError(
+                    f"A Program takes integer populations, not a {type(each).__name__}."
+                )
+        set_fields(self, projections=[_as_integer(each, self.target) for each in self.projections])
+        super().__post_init__()
 
 
 def has_both_signs(weights: np.ndarray) -> bool:
     return bool(weights.min(initial=0) < 0 < weights.max(initial=0))
 
 
-def _as_integer(projection: Projection) -> Projection:
+def _as_integer(projection: Projection, target: Target) -> Projection:
     values = projection.weights.values
-    limits = (-128, 127) if has_both_signs(values) else (-255, 255)
+    half = 2 ** (target.max_weight_bits - 1)
+    one_signed = min(2 * half - 1, np.iinfo(np.int16).max)
+    limits = (-half, half - 1) if has_both_signs(values) else (-one_signed, one_signed)
     _check_range(projection.label, "weight", values, *limits)
     exponent = np.asarray(projection.exponent)
     _check_range(projection.label, "exponent", exponent, -MAX_WEIGHT_EXPONENT, MAX_WEIGHT_EXPONENT)

@@ -1,4 +1,4 @@
-"""What the float and the integer graph share: ports, firing rules, projections and topology."""
+"""What the float and the integer graph share: projections and topology."""
 
 from __future__ import annotations
 
@@ -10,89 +10,20 @@ from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, Generic, Literal, TypeVar, get_args
+from typing import Any, Generic, TypeVar, cast
 
-import numpy as np
-
-from spikeport.graph.arrays import Frozen, frozen, set_fields
-from spikeport.graph.node import Node
+from spikeport.graph.archive import write_graph
+from spikeport.graph.arrays import Frozen, set_fields
+from spikeport.graph.population import Neurons
 from spikeport.graph.port import Input
 from spikeport.graph.readout import Readout
 from spikeport.graph.weights import MAX_NEURONS, Weights
 from spikeport.support.errors import ModelError, check_choice
+from spikeport.support.files import PathLike
 
-MAX_COUNT = 2**15 - 1  # a message between cores carries 16 signed bits
 MAX_SYNAPSES = 2**33
 MAX_LAYERS = 10_000
 MAX_DELAY = 4096
-
-Reset = Literal["value", "subtract", "none"]
-Timing = Literal["now", "next", "both"]
-
-
-@dataclass(frozen=True)
-class Firing:
-    """When a neuron spikes, and what that does to its voltage v.
-
-    inclusive: fire at v >= threshold, not only at v > threshold.
-    reset: set v to the reset level, subtract the level once a spike, or leave v alone.
-    timing: "now" resets in the step of the spike. "next" resets a step later, after that step's
-        input and before its comparison. "both" resets now and, where v is still past the
-        threshold, compares the next step as "next" would (snnTorch's `reset_delay=False`).
-    max_spikes: above one, the neuron emits floor(v / threshold) spikes, up to this many.
-    """
-
-    inclusive: bool = False
-    reset: Reset = "value"
-    timing: Timing = "now"
-    max_spikes: int = 1
-
-    def __post_init__(self) -> None:
-        check_choice("reset", self.reset, get_args(Reset))
-        check_choice("reset timing", self.timing, get_args(Timing))
-        set_fields(self, inclusive=bool(self.inclusive), max_spikes=operator.index(self.max_spikes))
-        if not 1 <= self.max_spikes <= MAX_COUNT:
-            raise ModelError(f"Spikes a step must be 1 to {MAX_COUNT}, not {self.max_spikes}.")
-        if self.max_spikes > 1 and (self.timing != "now" or not self.inclusive):
-            raise ModelError("Several spikes a step need an inclusive threshold and timing 'now'.")
-
-
-@dataclass(frozen=True, eq=False)
-class Neurons(Node):
-    """A population. With `firing=None` it never spikes, and sends its voltage instead.
-
-    A parameter is kept as one value if all neurons share it, and otherwise as a flat array.
-    """
-
-    firing: Firing | None = field(default_factory=Firing)
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        if not isinstance(self.firing, Firing | None):
-            raise ModelError(f"{self.name}: firing must be a Firing or None.")
-
-    @property
-    def graded(self) -> bool:
-        return self.firing is None
-
-    @property
-    def binary(self) -> bool:
-        return self.firing is not None and self.firing.max_spikes == 1
-
-    def _per_neuron(self, parameter: str) -> np.ndarray:
-        values = np.asarray(getattr(self, parameter), dtype=np.float64)
-        if values.size not in (1, self.size):
-            raise ModelError(
-                f"{self.name}: {parameter} has {values.size} values for {self.size} neurons."
-            )
-        if np.isnan(values).any():
-            raise ModelError(f"{self.name}: {parameter} holds NaN. Training may have diverged.")
-        values = values.ravel()
-        return frozen(values[0] if (values == values[0]).all() else values)
-
-    def _check_divisor(self, threshold: np.ndarray) -> None:
-        if self.firing and self.firing.max_spikes > 1 and threshold.min() <= 0:
-            raise ModelError(f"{self.name}: several spikes a step need a positive threshold.")
 
 
 @dataclass(frozen=True, eq=False)
@@ -100,6 +31,7 @@ class Projection(Frozen):
     """What `source` sends at step t reaches `target` at t + `delay`.
 
     In a Program the weighted sum is shifted left by `exponent`; a negative one floors it.
+    `port` is the number of the input port, where the target's neuron has several.
     """
 
     source: str
@@ -107,9 +39,11 @@ class Projection(Frozen):
     weights: Weights
     delay: int = 0
     exponent: int = 0
+    port: int = 0
 
     def __post_init__(self) -> None:
         set_fields(self, delay=operator.index(self.delay), exponent=operator.index(self.exponent))
+        set_fields(self, port=operator.index(self.port))
         if not 0 <= self.delay <= MAX_DELAY:
             raise ModelError(
                 f"{self.label}: a delay of {self.delay} is not 0 to {MAX_DELAY} steps."
@@ -121,6 +55,7 @@ class Projection(Frozen):
 
 
 PopulationT = TypeVar("PopulationT", bound=Neurons)
+KindT = TypeVar("KindT", bound=Neurons)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -170,6 +105,10 @@ class Graph(Frozen, Generic[PopulationT]):
     def score_count(self) -> int:
         return self.readout.score_count(self.population(self.output).size)
 
+    def save(self, path: PathLike) -> None:
+        """Write a .spk file. An existing file is replaced only by a whole new one."""
+        write_graph(self, path)
+
     def node(self, name: str) -> Input | PopulationT:
         return self.input if name == self.input.name else self.population(name)
 
@@ -177,6 +116,16 @@ class Graph(Frozen, Generic[PopulationT]):
         if name not in self._by_name:
             check_choice("layer", name, self._by_name)
         return self._by_name[name]
+
+    def populations_of(self, kind: type[KindT], purpose: str) -> tuple[KindT, ...]:
+        """For what holds only one kind of population. It refuses any other by layer."""
+        for each in self.populations:
+            if not isinstance(each, kind):
+                raise ModelError(
+                    f"{each.name}: {purpose} cannot hold these {each.neuron.name} neurons.\n"
+                    "The Lava export and the .spk file hold any."
+                )
+        return cast(tuple[KindT, ...], self.populations)
 
     def incoming(self, name: str) -> list[Projection]:
         return self._incoming[name]
@@ -206,6 +155,9 @@ class Graph(Frozen, Generic[PopulationT]):
         known_source = projection.source in self._by_name or projection.source == self.input.name
         if not known_source or projection.target not in self._by_name:
             raise ModelError(f"{projection.label}: the model has no such layer.")
+        neuron = self.population(projection.target).neuron
+        if not 0 <= projection.port < len(neuron.ports):
+            raise ModelError(f"{projection.label}: {neuron.name} has no port {projection.port}.")
         sizes = self.node(projection.target).size, self.node(projection.source).size
         if projection.weights.shape != sizes:
             targets, sources = projection.weights.shape

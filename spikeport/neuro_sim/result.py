@@ -1,6 +1,6 @@
 """What a simulation returns."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -57,23 +57,33 @@ class Overflows(NamedTuple):
 class Trace:
     """One layer after every step, shaped (samples, steps, *shape), in the graph's own units.
 
-    `output` is spikes, or the messages of a layer that does not spike.
+    `output` is spikes, or the messages of a layer that does not spike. `states` has each of
+    the neuron's states by name, if they were recorded.
     """
 
     output: np.ndarray
-    current: np.ndarray | None = None
-    voltage: np.ndarray | None = None
+    states: dict[str, np.ndarray] = field(default_factory=dict)
 
     @classmethod
     def blank(cls, graph: Graph, name: str, batch: tuple[int, ...], state: bool) -> "Trace":
-        shape = (*batch, *graph.population(name).shape)
-        output = np.zeros(shape, output_dtype(graph, name))
-        if not state:
-            return cls(output)
-        return cls(output, np.zeros(shape, state_dtype(graph)), np.zeros(shape, state_dtype(graph)))
+        population = graph.population(name)
+        shape = (*batch, *population.shape)
+        states = population.neuron.states if state else ()
+        return cls(
+            np.zeros(shape, output_dtype(graph, name)),
+            {each: np.zeros(shape, state_dtype(graph)) for each in states},
+        )
+
+    @property
+    def current(self) -> np.ndarray | None:
+        return self.states.get("current")
+
+    @property
+    def voltage(self) -> np.ndarray | None:
+        return self.states.get("voltage")
 
     def arrays(self) -> dict[str, np.ndarray]:
-        return {name: array for name, array in vars(self).items() if array is not None}
+        return {"output": self.output} | self.states
 
 
 class Recording(NamedTuple):
@@ -100,8 +110,8 @@ class Result:
         """From the results of successive runs of samples."""
         first, outputs = parts[0], [each.output for each in parts]
 
-        def together(members: Any, fields: Any) -> list[np.ndarray]:
-            return [np.concatenate([getattr(each, field) for each in members]) for field in fields]
+        def together(members: Any, names: Any) -> list[np.ndarray]:
+            return [np.concatenate([getattr(each, name) for each in members]) for name in names]
 
         by_sample = "acs_by_sample", "macs_by_sample", "spikes_by_sample"
         counts, traces = {}, {}
@@ -109,7 +119,9 @@ class Result:
             acs, macs, spikes = together([each.counts[name] for each in parts], by_sample)
             counts[name] = Counts(acs, macs, spikes, own.updates_a_sample)
         for name, trace in first.traces.items():
-            traces[name] = Trace(*together([each.traces[name] for each in parts], trace.arrays()))
+            recorded = [each.traces[name].arrays() for each in parts]
+            arrays = {key: np.concatenate([x[key] for x in recorded]) for key in trace.arrays()}
+            traces[name] = Trace(arrays.pop("output"), arrays)
         overflows = {
             name: Overflows(*np.sum([each.overflows[name] for each in parts], axis=0).tolist())
             for name in first.overflows
@@ -182,10 +194,11 @@ def overflow_warnings(overflows: dict[str, Overflows], model: Graph) -> list[str
     """Saturation is left out where calibration saw it, and found that it changed no spike."""
     record = model.metadata.get("quantization")
     harmless = record.get("harmless_saturation", ()) if isinstance(record, dict) else ()
+    bits = model.target.sum_bits if isinstance(model, Program) else 32
     messages = []
     for name, each in overflows.items():
         counts = {
-            "synaptic input left 16 bits": each.wide_sums,
+            f"synaptic input left {bits} bits": each.wide_sums,
             "the current wrapped": each.wraps,
             "the voltage saturated": 0 if name in harmless else each.saturations,
         }

@@ -1,5 +1,6 @@
 """Run a model online, as its input arrives."""
 
+import warnings
 from collections.abc import Mapping
 from typing import Any
 
@@ -12,16 +13,19 @@ from spikeport.neuro_sim.engine.batch import recording_of
 from spikeport.neuro_sim.engine.kernel import advance
 from spikeport.neuro_sim.engine.machine import Machine, dense_frames
 from spikeport.neuro_sim.engine.stash import stashed
-from spikeport.neuro_sim.result import Counts, Overflows, Trace, in_model_units
-from spikeport.support.errors import DataError
+from spikeport.neuro_sim.result import Counts, Overflows, Trace, in_model_units, overflow_warnings
+from spikeport.neuro_sim.running import RunningReadout
+from spikeport.support.errors import DataError, SpikeportWarning
 
 _ENDLESS = 2**62
+# Single steps wait for the readout in a buffer, so that they share the cost of calling it.
+_BUFFERED_STEPS, _BUFFERED_VALUES = 256, 2**16
 
 
 class Stream:
     """One sample without end. Its outputs equal those of `simulate` on the same frames.
 
-    A stream belongs to one thread at a time.
+    It warns at the first overflow since a reset. A stream belongs to one thread at a time.
     """
 
     def __init__(self, model: Graph) -> None:
@@ -29,10 +33,15 @@ class Stream:
         self.model = model
         self._machine = Machine(model)
         self._counts = self._machine.new_counts(1)
-        self._place = np.array([0, _ENDLESS, 0])
-        self._one_step = Trace.blank(model, model.output, (), False)
-        self._output = self._one_step.output
-        self._machine.record_into({model.output: self._one_step})
+        self._place = np.array([0, _ENDLESS, 0, 0])
+        self._outputs = model.population(model.output).size
+        length = min(_BUFFERED_STEPS, _BUFFERED_VALUES // self._outputs + 1)
+        self._buffer = Trace.blank(model, model.output, (length,), False)
+        self._rows, self._waiting = list(self._buffer.output), 0
+        self._readout = RunningReadout(model.readout, self._outputs)
+        self._warned = False
+        self._machine.compile_updates({})
+        self._machine.record_into({model.output: self._buffer})
         self._spikes = not model.population(model.output).graded
         self._shape = model.input.shape
         # Frames of these types go straight to the kernel, which checks their values itself.
@@ -57,10 +66,24 @@ class Stream:
     def overflows(self) -> dict[str, Overflows]:
         return recording_of(self.model, self._counts, self.steps).overflows
 
+    @property
+    def scores(self) -> np.ndarray:
+        """The model's readout of the steps since the last reset, as in `Result.scores`."""
+        self._empty_buffer()
+        if np.isnan(self._readout.total).any():
+            raise DataError("The restored state holds no scores. They begin again after a reset.")
+        return self._readout.scores()
+
+    @property
+    def prediction(self) -> int:
+        return int(self.scores.argmax())
+
     def reset(self) -> None:
-        """Return to rest, and clear the counts."""
-        self._place[layout.CLOCK] = 0
+        """Return to rest, and clear the counts and the scores."""
+        self._empty_buffer()
+        self._place[[layout.CLOCK, layout.OVERFLOWS]] = 0
         self._counts.fill(0)
+        self._readout, self._warned = RunningReadout(self.model.readout, self._outputs), False
 
     def step(self, frame: Any) -> np.ndarray:
         """Advance by one frame of the input's shape, and give the output of that step."""
@@ -69,9 +92,13 @@ class Stream:
         direct = self._direct.get(frame.dtype)
         if direct and frame.shape == self._shape:
             direct[0][...] = frame
-            self._output.fill(0)
             if advance(direct[1]):
-                output = self._output.copy()
+                output = self._rows[self._waiting].copy()
+                self._waiting += 1
+                if self._waiting == len(self._rows):
+                    self._empty_buffer()
+                if self._place[layout.OVERFLOWS]:
+                    self._warn_of_overflow()
                 return output if self._spikes else in_model_units(self.model, output)
         return np.asarray(self.run(frame[None])[0])
 
@@ -79,17 +106,38 @@ class Stream:
         """Advance by frames shaped (steps, *shape). If any is refused, none is run."""
         checked = Samples(self.model, as_array(frames)[None], whole=False).checked()[0]
         trace = Trace.blank(self.model, self.model.output, (len(checked),), False)
+        self._empty_buffer()
         try:
             self._machine.record_into({self.model.output: trace})
             self._machine.run(dense_frames(checked), self._place, self._counts)
         finally:
-            self._machine.record_into({self.model.output: self._one_step})
-        return in_model_units(self.model, trace.output)
+            self._machine.record_into({self.model.output: self._buffer})
+            self._place[layout.OUTPUT_ROW] = 0
+        output = in_model_units(self.model, trace.output)
+        self._readout.add(output.reshape(len(output), -1))
+        if self._place[layout.OVERFLOWS]:
+            self._warn_of_overflow()
+        return output
+
+    def _empty_buffer(self) -> None:
+        if self._waiting:
+            waiting = self._buffer.output[: self._waiting]
+            self._readout.add(in_model_units(self.model, waiting).reshape(self._waiting, -1))
+            waiting.fill(0)
+            self._waiting = self._place[layout.OUTPUT_ROW] = 0
+
+    def _warn_of_overflow(self) -> None:
+        self._place[layout.OVERFLOWS] = 0
+        for message in () if self._warned else overflow_warnings(self.overflows, self.model):
+            self._warned = True
+            warnings.warn(message, SpikeportWarning, stacklevel=3)
 
     def state(self) -> dict[str, np.ndarray]:
         """A copy of all that `restore` needs, as arrays that `numpy.savez` can keep."""
         machine = self._machine
         state = {"steps": np.array(self.steps), "counts": self._counts.copy()}
+        self._empty_buffer()
+        state |= {"total": self._readout.total.copy(), "recent": self._readout.recent.copy()}
         rows = min(machine.history, self.steps)
         for name, node in self.model.nodes.items():
             sent = state[f"{name}.sent"] = np.zeros(
@@ -105,11 +153,15 @@ class Stream:
     def restore(self, state: Mapping[str, np.ndarray]) -> None:
         """Go on from where a stream of the same model was."""
         own = self.state()
-        given = {key: np.asarray(state[key]) for key in state}
+        # Release 0.1.0 stored no scores.
+        given = {"total": np.full_like(own["total"], np.nan), "recent": own["recent"]}
+        given |= {key: np.asarray(state[key]) for key in state}
         forms = [{k: (v.shape, v.dtype) for k, v in each.items()} for each in (own, given)]
         if forms[0] != forms[1] or not 0 <= given["steps"] < _ENDLESS // 2:
             raise DataError("This state is not from a stream of the same model.")
         self._place[layout.CLOCK], self._counts[...] = given["steps"], given["counts"]
+        self._readout.steps, self._readout.total = self.steps, given["total"].copy()
+        self._readout.recent[...] = given["recent"]
         for name in self.model.nodes:
             self._machine.set_recent(name, given[f"{name}.sent"])
         for each in self.model.populations:

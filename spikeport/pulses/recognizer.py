@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from spikeport.graph import Program
-from spikeport.graph.spk import read_program
+from spikeport.graph import Program, check_program
+from spikeport.graph.spk import read_graph
 from spikeport.neuro_sim.run import run
 from spikeport.neuro_sim.stream import Stream
 from spikeport.pulses.columns import Choices
@@ -58,7 +58,9 @@ class Recognizer:
 
     def __init__(self, model: Program | PathLike = "default") -> None:
         if not isinstance(model, Program):
-            model = read_program(shipped_or_file(model, SHIPPED, _MODELS, ".spk"))
+            model = check_program(
+                read_graph(shipped_or_file(model, SHIPPED, _MODELS, ".spk")), "Recognition"
+            )
         self.program = model
         try:
             stored = entry(model.metadata, "pulses", dict)

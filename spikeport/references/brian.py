@@ -1,7 +1,6 @@
 """The reference: a Program as Brian2 groups and synapses.
 
-The integer rules are written again here as Brian statements, from the chip's description and in
-64 bits, and take no arithmetic or constant from the engine. Samples run back to back.
+Samples run back to back.
 """
 
 import signal
@@ -14,35 +13,12 @@ from typing import Any
 
 import numpy as np
 
-from spikeport.graph import Firing, IntegerPopulation, Program, Projection
-from spikeport.graph.program import REGISTERS
+from spikeport.graph import IntegerNeurons, Program, Projection
 from spikeport.neuro_sim.result import Trace
+from spikeport.references.brian_statements import statements_of
 from spikeport.support.errors import require_extra
 
 _VALUES_A_RUN = 2**25
-
-_START_OF_SAMPLE = """
-fresh = int(t_in_timesteps % period == 0)
-u = fresh * initial_current + (1 - fresh) * u
-v = fresh * initial_voltage + (1 - fresh) * v
-"""
-
-# Lava's registers are 32 bits wide, which shows once the single fold no longer holds u.
-_INTEGRATE = """
-before = v
-kept_u = (1 - 2 * int(u < 0)) * ((abs(u) * (4095 - current_decay)) // 4096)
-raw_u = (kept_u + 64 * drive + 2147483648) % 4294967296 - 2147483648
-u = raw_u - 16777216 * int(raw_u > 8388608) + 16777216 * int(raw_u <= -8388608)
-kept_v = (1 - 2 * int(v < 0)) * ((abs(v) * (4096 - voltage_decay)) // 4096)
-raw_v = (kept_v + u + bias_mantissa * bias_factor + 2147483648) % 4294967296 - 2147483648
-v = clip(raw_v, -8388607, 8388607)
-"""
-
-_AFTER_RESET = {
-    "value": "(v + int({spikes} > 0) * (reset_level - v))",
-    "subtract": "(v - {spikes} * reset_level)",
-    "none": "v",
-}
 
 
 def run_brian2(program: Program, inputs: np.ndarray, traces: dict[str, Trace]) -> None:
@@ -86,20 +62,6 @@ def _brian2() -> Iterator[Any]:
             brian2.prefs.update(before)
 
 
-def _firing_statements(population: IntegerPopulation) -> str:
-    firing: Firing | None = population.firing
-    if firing is None:
-        return f"v = clip(v, floor_level, 8388607)\nmessage = v // {2**population.message_shift}"
-    past = ">= 64 * threshold" if firing.inclusive else "> 64 * threshold"
-    reset = _AFTER_RESET[firing.reset]
-    compared = "v" if firing.timing == "now" else reset.format(spikes=f"int(before {past})")
-    spikes = f"int(compared {past})"
-    if firing.max_spikes > 1:
-        spikes = f"clip(compared // (64 * threshold), 0, {firing.max_spikes})"
-    after = "compared" if firing.timing == "next" else reset.format(spikes="message")
-    return f"compared = {compared}\nmessage = {spikes}\nv = clip({after}, floor_level, 8388607)"
-
-
 class _Builder:
     """Within a step: delayed synapses, then for each layer its other synapses and its update."""
 
@@ -133,12 +95,8 @@ class _Builder:
             return values.T.reshape(self.samples, self.period, -1)[:, : self.steps]
 
         return {
-            name: {
-                "output": recorded(monitor.message),
-                "current": recorded(monitor.u),
-                "voltage": recorded(monitor.v),
-            }
-            for name, monitor in monitors.items()
+            name: {quantity: recorded(getattr(*place)) for quantity, place in own.items()}
+            for name, own in monitors.items()
         }
 
     def _order(self, name: str) -> int:
@@ -166,29 +124,27 @@ class _Builder:
         self.objects.append(group)
         return group
 
-    def _add_population(self, population: IntegerPopulation) -> Any:
-        parameters = {register: getattr(population, register) for register in REGISTERS}
-        parameters["floor_level"] = parameters.pop("floor")
-        parameters["bias_factor"] = 2 ** parameters.pop("bias_exponent")
+    def _add_population(self, population: IntegerNeurons) -> dict[str, tuple[Any, str]]:
+        """Gives the monitor and the variable of its output, and of each state."""
         incoming = self.program.incoming(population.name)
         sums = [f"sum_{index}" for index in range(len(incoming))]
-        drive = " + ".join(
-            f"{total} * {2**p.exponent}" if p.exponent >= 0 else f"{total} // {2**-p.exponent}"
-            for total, p in zip(sums, incoming, strict=True)
-        )
+        terms: list[list[str]] = [[] for _ in population.neuron.ports]
+        for total, each in zip(sums, incoming, strict=True):
+            shift = "*" if each.exponent >= 0 else "//"
+            terms[each.port].append(f"{total} {shift} {2 ** abs(each.exponent)}")
+        code, variables, states = statements_of(population)
         statements = [
-            f"drive = {drive}",
+            *(f"drive_{port} = {' + '.join(own) or 0}" for port, own in enumerate(terms)),
             *(f"{total} = 0" for total in sums),
-            _START_OF_SAMPLE,
-            _INTEGRATE,
-            _firing_statements(population),
+            "fresh = int(t_in_timesteps % period == 0)",
+            code,
         ]
-        variables = ["u", "v", "before", *sums, *parameters]
-        group = self._add_group(population.name, variables, "\n".join(statements))
-        group.set_states(parameters, units=False)
-        monitor = self.brian.StateMonitor(group, ["message", "u", "v"], record=True, when="end")
+        group = self._add_group(population.name, [*sums, *variables], "\n".join(statements))
+        group.set_states(variables, units=False)
+        watched = {"output": "message"} | states
+        monitor = self.brian.StateMonitor(group, list(watched.values()), record=True, when="end")
         self.objects.append(monitor)
-        return monitor
+        return {quantity: (monitor, variable) for quantity, variable in watched.items()}
 
     def _add_synapses(self, projection: Projection, total: str) -> None:
         matrix = projection.weights.to_matrix().tocoo()

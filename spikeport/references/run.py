@@ -50,7 +50,8 @@ def _count_from_spikes(program: Program, sent: dict[str, np.ndarray]) -> dict[st
                 macs += np.count_nonzero(delivered, axis=1) @ projection.weights.fan_out()
             else:
                 acs += np.abs(delivered).sum(axis=1) @ projection.weights.fan_out()
-        if not population.graded:
-            spikes += sent[population.name].sum(axis=(1, 2))
+        if population.fires:
+            own = sent[population.name]
+            spikes += (own != 0 if population.graded else np.abs(own)).sum(axis=(1, 2))
         counts[population.name] = Counts(acs, macs, spikes, population.size * steps)
     return counts

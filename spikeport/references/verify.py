@@ -7,18 +7,18 @@ from typing import Any, Literal
 
 import numpy as np
 
+from spikeport.compile.exporters.lava import lava_problem
 from spikeport.data.samples import Samples
 from spikeport.graph import Program, check_program
 from spikeport.neuro_sim.result import Result, overflow_warnings
 from spikeport.neuro_sim.run import run
 from spikeport.references.run import REFERENCES, run_reference
 from spikeport.support.errors import SpikeportError, SpikeportWarning, check_choice
+from spikeport.support.notes import announce
 
 # About ten seconds' worth of a small network on each.
 _DEFAULT_STEPS = {"brian2": 16_000, "lava": 3_000}
 _FEWEST_SAMPLES = 3
-# In the order in which one step computes them, so that the first difference is the cause.
-_QUANTITIES = {"current": "current", "voltage": "voltage", "output": "spikes"}
 
 
 @dataclass(frozen=True)
@@ -42,7 +42,7 @@ class Mismatch:
 
 @dataclass(frozen=True)
 class Comparison:
-    """One back end against the engine: every layer's spikes, currents and voltages."""
+    """One back end against the engine: every layer's messages and states."""
 
     backend: str
     samples: int
@@ -86,16 +86,18 @@ class Verification:
 def verify(
     program: Program,
     inputs: Any,
-    backends: Iterable[str] = ("brian2", "lava"),
+    backends: Iterable[str] | None = None,
     *,
     samples: int | Literal["all"] | None = None,
     on_backend: Callable[[str], None] = lambda backend: None,
 ) -> Verification:
     """Compare each of `backends` with the engine, on the first `samples` of `inputs`.
 
+    The default is Brian2 and Lava, or Brian2 alone for a program that is beyond Lava.
     The references are slow, so by default each takes some thousands of steps' worth of samples.
     """
     check_program(program, "Verification")
+    backends = _able_to_run(program) if backends is None else backends
     others = [backends] if isinstance(backends, str) else list(dict.fromkeys(backends))
     for backend in others or [""]:
         check_choice("back end to verify against", backend, REFERENCES)
@@ -117,11 +119,18 @@ def verify(
         comparisons.append(_merge(parts))
 
     overall = run(program, given.part(0, min(each.samples for each in comparisons)))
-    spikes = {p.name: overall.counts[p.name].spikes for p in program.populations if not p.graded}
+    spikes = {p.name: overall.counts[p.name].spikes for p in program.populations if p.fires}
     messages = _silence_warnings(spikes) + overflow_warnings(overall.overflows, program)
     for message in messages:
         warnings.warn(message, SpikeportWarning, stacklevel=2)
     return Verification(tuple(comparisons), given.count, spikes, tuple(messages))
+
+
+def _able_to_run(program: Program) -> list[str]:
+    if problem := lava_problem(program):
+        announce([f"Only Brian2 checks this program, since Lava cannot hold it. {problem}"])
+        return ["brian2"]
+    return list(REFERENCES)
 
 
 def compare(engine: Result, other: Result, first_sample: int = 0) -> Comparison:
@@ -129,9 +138,11 @@ def compare(engine: Result, other: Result, first_sample: int = 0) -> Comparison:
     values = differing = 0
     mismatches = []
     for layer, trace in engine.traces.items():
-        for field, quantity in _QUANTITIES.items():
+        # States first, as one step computes them, so that the first difference is the cause.
+        for field in (*trace.states, "output"):
+            quantity = "spikes" if field == "output" else field
             ours, theirs = (
-                getattr(each, field).reshape(engine.samples, engine.steps, -1)
+                each.arrays()[field].reshape(engine.samples, engine.steps, -1)
                 for each in (trace, other.traces[layer])
             )
             differs = ours != theirs

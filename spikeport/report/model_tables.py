@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from spikeport.compile.quantize.fidelity import Fidelity
 from spikeport.graph import Graph, Neurons
+from spikeport.graph.population import LifNeurons
 from spikeport.report.tables import Block, Table, share
 from spikeport.targets.fit import Fit
 
@@ -31,6 +32,8 @@ def model_table(model: Graph, fit: Fit | None = None) -> Table:
 
 
 def neuron_kind(neurons: Neurons) -> str:
+    if not isinstance(neurons, LifNeurons):
+        return f"{neurons.neuron.name}, sends {neurons.neuron.sends}"
     if neurons.firing is None:
         return "sends voltage"
     reset = {"value": "resets", "subtract": "subtracts", "none": "no reset"}[neurons.firing.reset]

@@ -2,9 +2,10 @@
 
 import tomllib
 from collections.abc import Mapping
-from dataclasses import MISSING, fields
+from dataclasses import MISSING, fields, is_dataclass
 from pathlib import Path
-from typing import Any, TypeVar, get_args
+from types import UnionType
+from typing import Any, Literal, TypeVar, get_args, get_origin
 
 from spikeport.support.errors import FileError, SpikeportError
 from spikeport.support.files import PathLike, decoded, parsing, reading
@@ -15,7 +16,9 @@ _WANTED = {
     int: "a whole number above zero",
     float: "a number that is not negative",
     str: "text in quotes",
+    list: "a list in brackets",
 }
+_WRITTEN_AS: dict[Any, type] = {Literal: str, tuple: list}
 
 
 def read_toml(path: Path) -> dict[str, Any]:
@@ -44,20 +47,30 @@ def named_or_read(choice: Table | PathLike, built_in: Mapping[str, Table], what:
             f"Unknown {what} {str(choice)!r}. Choose from {', '.join(built_in)}, or a .toml file."
         )
     with reading(str(choice), "a TOML file") as path:
-        given = {"name": path.stem, "source": f"the file {path.name}"} | read_toml(path)
-        known = {each.name: each for each in fields(kind)}
-        for key, value in given.items():
-            if key not in known:
-                raise FileError(f"unknown key {key!r}. Use {', '.join(known)}.")
-            _check_value(key, value, (*get_args(known[key].type), known[key].type)[0])
-        for key, field in known.items():
-            if field.default is MISSING and key not in given:
-                raise FileError(f"it must give {key}.")
-        table: Table = kind(**given)
+        origin = {"name": path.stem, "source": f"the file {path.name}"}
+        table: Table = _built(kind, origin, read_toml(path))
         return table
+
+
+def _built(kind: Any, origin: dict[str, str], table: Mapping[str, Any]) -> Any:
+    given = origin | lowercase_keys(table)
+    known = {each.name: each for each in fields(kind)}
+    for key, value in given.items():
+        if key not in known:
+            raise FileError(f"unknown key {key!r}. Use {', '.join(known)}.")
+        hint = known[key].type
+        hint = get_args(hint)[0] if isinstance(hint, UnionType) else hint
+        if is_dataclass(hint) and isinstance(value, dict):
+            given[key] = _built(hint, origin, value)
+        else:
+            _check_value(key, value, _WRITTEN_AS.get(get_origin(hint), hint))
+    for key, field in known.items():
+        if field.default is MISSING and key not in given:
+            raise FileError(f"it must give {key}.")
+    return kind(**given)
 
 
 def _check_value(key: str, value: Any, kind: Any) -> None:
     valid = type(value) is kind or (kind is float and type(value) is int)
     if not valid or (kind in (int, float) and not int(kind is int) <= value < 2**63):
-        raise FileError(f"{key} must be {_WANTED[kind]}, not {value!r}.")
+        raise FileError(f"{key} must be {_WANTED.get(kind, 'a table')}, not {value!r}.")

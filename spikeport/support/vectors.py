@@ -128,17 +128,6 @@ def row_of(matrix: Any, row: int) -> Any:
 
 
 @intrinsic
-def viewed_as(typing: Any, source: Any, like: Any) -> Any:
-    """The same address, as a pointer to the numpy type `like`."""
-    result = types.CPointer(like.dtype)
-
-    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        return builder.bitcast(values[0], context.get_value_type(result))
-
-    return result(source, like), emit
-
-
-@intrinsic
 def at_address(typing: Any, address: Any, like: Any) -> Any:
     """A pointer to elements of the numpy type `like`, or of that array's type."""
     result = types.CPointer(like.dtype)
@@ -279,31 +268,15 @@ def where(typing: Any, mask: Any, chosen: Any, otherwise: Any) -> Any:
     return otherwise(mask, chosen, otherwise), emit
 
 
-def _hidden(builder: Any, value: Any) -> Any:
+def hidden(builder: Any, value: Any) -> Any:
+    """The same value, of whose origin LLVM then knows nothing."""
     return builder.asm(ir.FunctionType(value.type, [value.type]), "", "=r,0", [value], True)
 
 
 @intrinsic
 def afresh(typing: Any, source: Any) -> Any:
     """The same pointer. LLVM cannot load from it ahead of time, only to run out of registers."""
-    return source(source), lambda context, builder, signature, values: _hidden(builder, values[0])
-
-
-@intrinsic
-def likely(typing: Any, condition: Any) -> Any:
-    """The condition. Registers go to the path on which it holds."""
-
-    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        before = builder.block
-        with builder.if_then(builder.not_(values[0]), likely=False):
-            _hidden(builder, ir.IntType(64)(0))
-            rarely = builder.block
-        result = builder.phi(cgutils.bool_t)
-        result.add_incoming(cgutils.true_bit, before)
-        result.add_incoming(cgutils.false_bit, rarely)
-        return result
-
-    return types.boolean(types.boolean), emit
+    return source(source), lambda context, builder, signature, values: hidden(builder, values[0])
 
 
 @intrinsic
@@ -313,29 +286,26 @@ def bits(typing: Any, mask: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         packed = builder.bitcast(values[0], ir.IntType(mask.lanes))
         # Without mask registers, LLVM would carry the comparison past a branch a lane at a time.
-        return _hidden(builder, builder.zext(packed, ir.IntType(64)))
+        return hidden(builder, builder.zext(packed, ir.IntType(64)))
 
     return types.int64(mask), emit
 
 
+def any_bits(builder: Any, vector: Any) -> Any:
+    """Whether any bit of an LLVM vector of integers is set."""
+    register_bits = 512 if has_feature("avx512f") else 256
+    while (half := vector.type.count // 2) * vector.type.element.width >= register_bits:
+        low, high = (_shuffle(builder, vector, vector, range(at, at + half)) for at in (0, half))
+        vector = builder.or_(low, high)
+    set_lanes = builder.icmp_unsigned("!=", vector, vector.type(None))
+    packed = builder.bitcast(set_lanes, ir.IntType(vector.type.count))
+    return builder.icmp_unsigned("!=", packed, packed.type(0))
+
+
 @intrinsic
-def anywhere(typing: Any, vector: Any, mask: Any) -> Any:
-    """Whether any lane of an integer vector has a bit of `mask` set."""
-
-    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        merged, register_bits = values[0], 512 if has_feature("avx512f") else 256
-        while (half := merged.type.count // 2) * vector.dtype.bitwidth >= register_bits:
-            low, high = (
-                _shuffle(builder, merged, merged, range(at, at + half)) for at in (0, half)
-            )
-            merged = builder.or_(low, high)
-        register = Vector(vector.dtype, merged.type.count)
-        merged = builder.and_(merged, _broadcast(context, builder, values[1], mask, register))
-        set_lanes = builder.icmp_unsigned("!=", merged, ir.Constant(merged.type, None))
-        packed = builder.bitcast(set_lanes, ir.IntType(merged.type.count))
-        return builder.icmp_unsigned("!=", packed, packed.type(0))
-
-    return types.boolean(vector, mask), emit
+def anywhere(typing: Any, vector: Any) -> Any:
+    """Whether any lane of an integer vector is not zero."""
+    return types.boolean(vector), lambda context, builder, _, values: any_bits(builder, values[0])
 
 
 @intrinsic

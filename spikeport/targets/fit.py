@@ -10,22 +10,21 @@ from spikeport.graph import (
     Convolution,
     Dense,
     Graph,
-    IntegerPopulation,
+    IntegerNeurons,
     Program,
     Projection,
     check_program,
 )
+from spikeport.graph.target import UNSPECIFIED
 from spikeport.support.files import PathLike
+from spikeport.targets.loihi2 import LOIHI2
 from spikeport.targets.target import (
-    TARGETS,
     Target,
     broken_rules,
     is_stock,
     load_target,
     weight_bits,
 )
-
-_STATE_BYTES = 6  # current and voltage, 24 bits each
 
 
 @dataclass(frozen=True)
@@ -89,12 +88,10 @@ def weight_bytes(graph: Graph, projection: Projection) -> int:
 def fit(program: Program, target: Target | PathLike | None = None) -> Fit:
     """Estimate the cores, memory and chips that a program needs, and list the rules it breaks.
 
-    The default target is the built-in one that it was compiled for, or else loihi2.
+    The default target is the one that it was compiled for, or else loihi2.
     """
-
-    compiled_for = check_program(program, "Fitting a chip").metadata.get("quantization", {})
-    usual = TARGETS.get(compiled_for.get("target"), TARGETS["loihi2"])
-    return estimate_fit(program, load_target(target or usual))
+    own = check_program(program, "Fitting a chip").target
+    return estimate_fit(program, load_target(target or (LOIHI2 if own == UNSPECIFIED else own)))
 
 
 def estimate_fit(program: Program, target: Target) -> Fit:
@@ -118,13 +115,15 @@ def estimate_fit(program: Program, target: Target) -> Fit:
     )
     if limit == "cores a chip":
         limit = max(layers, key=lambda each: each.cores).limit
-    memory = sum(each.weight_bytes for each in layers) + _STATE_BYTES * neurons
+    memory = sum(each.weight_bytes for each in layers) + sum(
+        _state_bytes(each, target) for each in program.populations
+    )
     return Fit(target, tuple(layers), cores, memory, chips, limit, tuple(problems))
 
 
 def _fit_layer(
     program: Program,
-    population: IntegerPopulation,
+    population: IntegerNeurons,
     target: Target,
     cores_reached: int,
     problems: list[str],
@@ -135,7 +134,7 @@ def _fit_layer(
     cores, limit = _most(
         {
             "neurons a core": (population.size, target.neurons_per_core),
-            "memory a core": (stored + _STATE_BYTES * population.size, target.bytes_per_core),
+            "memory a core": (stored + _state_bytes(population, target), target.bytes_per_core),
             "input axons a core": (sum(sources.values()), target.axons_in_per_core),
             "output axons a core": (population.size * cores_reached, target.axons_out_per_core),
         }
@@ -160,6 +159,10 @@ def _fit_layer(
         limit,
         is_stock(program, population, target),
     )
+
+
+def _state_bytes(population: IntegerNeurons, target: Target) -> int:
+    return population.size * len(population.neuron.states) * math.ceil(target.state_bits / 8)
 
 
 def _fan_in(incoming: list[Projection]) -> int:

@@ -6,18 +6,39 @@ from dataclasses import replace
 
 import numpy as np
 
-from spikeport.graph import Convolution, Firing, IntegerPopulation, Program, Projection, linear
+from spikeport.graph import (
+    Convolution,
+    Firing,
+    IntegerNeurons,
+    IntegerPopulation,
+    Program,
+    Projection,
+    linear,
+)
 from spikeport.graph.program import MAX_BIAS_MANTISSA, STATE_SHIFT, has_both_signs
+from spikeport.targets.loihi2 import LOIHI2
 
 USE_LAVA = "Compile for loihi2 and use the Lava export (--to lava), which holds any program."
 USE_TARGET = "Compile with --target netx, or use the Lava export (--to lava)."
+NETX = replace(
+    LOIHI2,
+    name="netx",
+    source=f"Loihi 2's {LOIHI2.source}",
+    weight_exponents=False,
+    graded_spikes=False,
+    microcode=False,
+    netx_file=True,
+    native_neurons=("lif",),
+)
 
 
-def is_voltage_probe(program: Program, population: IntegerPopulation) -> bool:
+def is_voltage_probe(program: Program, population: IntegerNeurons) -> bool:
     """Whether a layer that sends its voltage can be a stock LIF that never fires.
 
     Only the host can read that voltage, so no layer may depend on it.
     """
+    if not isinstance(population, IntegerPopulation):
+        return False
     is_read = any(each.source == population.name for each in program.projections)
     as_lif = replace(population, firing=Firing())
     return population.graded and not is_read and not population.message_shift and as_lif.stock
@@ -42,13 +63,17 @@ def summed_matrix(projections: list[Projection]) -> np.ndarray:
 def netx_problems(program: Program) -> Iterator[str]:
     """Why these layers and weights cannot be written as a .net file."""
     for population in program.populations:
-        if problem := _layout_problem(program, population) or _number_problem(program, population):
+        if not isinstance(population, IntegerPopulation):
+            yield f"{population.name}: we write only native LIF neurons to netx.\n{USE_LAVA}"
+        elif problem := _layout_problem(program, population) or _number_problem(
+            program, population
+        ):
             yield f"{population.name}: {problem}"
     if program.populations[-1].name != program.output:
         yield f"{program.output}: in netx the output is the last layer.\n{USE_LAVA}"
 
 
-def _layout_problem(program: Program, population: IntegerPopulation) -> str | None:
+def _layout_problem(program: Program, population: IntegerNeurons) -> str | None:
     forward, feedback = forward_and_feedback(program, population.name)
     if not forward or len(forward) + len(feedback) < len(program.incoming(population.name)):
         return f"netx holds only a chain of layers, without skip paths or long loops.\n{USE_LAVA}"

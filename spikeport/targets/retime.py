@@ -1,39 +1,39 @@
-"""Lava takes a step to cross each projection. Stagger the layers so that timing is unchanged."""
+"""A pipelined chip takes a step to cross each projection. Stagger the layers to keep the timing."""
 
 from dataclasses import dataclass
 
-from spikeport.graph import Graph, Projection
+from spikeport.graph import Graph, Projection, Target
 from spikeport.support.errors import ModelError
-
-MAX_LAVA_DELAY = 62
+from spikeport.targets.loihi2 import LOIHI2
 
 
 @dataclass(frozen=True)
 class Schedule:
-    """A layer runs its step t in Lava's step t + starts[layer]."""
+    """A layer runs its step t in the chip's step t + starts[layer]."""
 
     starts: dict[str, int]
+    pipelined: bool
 
-    def lava_delay(self, projection: Projection) -> int:
-        """What the synapses must add to Lava's own step."""
+    def synaptic_delay(self, projection: Projection) -> int:
+        """What the synapses must add to any step that the projection takes by itself."""
         gap = self.starts[projection.target] - self.starts[projection.source]
-        return gap + projection.delay - 1
+        return gap + projection.delay - int(self.pipelined)
 
 
-def retime(graph: Graph, max_delay: int = MAX_LAVA_DELAY, chip: str = "Loihi") -> Schedule:
+def retime(graph: Graph, target: Target = LOIHI2) -> Schedule:
     """The earliest start of each layer: its longest path from the input."""
-    schedule = Schedule(dict.fromkeys(graph.nodes, 0))
+    schedule = Schedule(dict.fromkeys(graph.nodes, 0), target.pipelined)
     pushed_by: dict[str, str] = {}
     for _ in graph.nodes:
         moved = None
         for population in graph.populations:
             for projection in graph.incoming(population.name):
-                if (shortfall := -schedule.lava_delay(projection)) > 0:
+                if (shortfall := -schedule.synaptic_delay(projection)) > 0:
                     schedule.starts[projection.target] += shortfall
                     pushed_by[projection.target] = projection.source
                     moved = projection.target
         if moved is None:
-            _check_delays(graph, schedule, max_delay, chip)
+            _check_delays(graph, schedule, target)
             return schedule
     raise ModelError(_describe_loop(str(moved), pushed_by))
 
@@ -47,15 +47,17 @@ def _describe_loop(name: str, pushed_by: dict[str, str]) -> str:
     return (
         f"{' -> '.join(loop)}: Lava needs {len(loop) - 1} steps to go round this loop, "
         "and the model takes fewer.\n"
-        "Train with a delay of one step on each of the loop's projections."
+        "Train with a delay of one step on each of the loop's projections, "
+        "or compile for the target generic."
     )
 
 
-def _check_delays(graph: Graph, schedule: Schedule, max_delay: int, chip: str) -> None:
+def _check_delays(graph: Graph, schedule: Schedule, target: Target) -> None:
     for projection in graph.projections:
-        if (delay := schedule.lava_delay(projection)) > max_delay:
+        if (delay := schedule.synaptic_delay(projection)) > target.max_delay:
             raise ModelError(
-                f"{projection.label}: a synaptic delay of {delay} steps exceeds {chip}'s limit of "
-                f"{max_delay}.\n"
-                "Use a longer time step, or split the delay across a relay layer."
+                f"{projection.label}: a synaptic delay of {delay} steps exceeds {target.name}'s "
+                f"limit of {target.max_delay}.\n"
+                "Use a longer time step, or split the delay across a relay layer. "
+                "The target generic has no such limit."
             )

@@ -1,73 +1,20 @@
 """What a chip can hold, and the rules that follow from it."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 import numpy as np
 
-from spikeport.graph import IntegerPopulation, Program
+from spikeport.graph import IntegerNeurons, IntegerPopulation, Program, Target
 from spikeport.support.errors import ModelError
 from spikeport.support.files import PathLike
 from spikeport.support.settings import named_or_read
-from spikeport.targets.netx import is_voltage_probe, netx_problems
-from spikeport.targets.retime import MAX_LAVA_DELAY, retime
+from spikeport.targets.generic import GENERIC
+from spikeport.targets.loihi1 import LOIHI1
+from spikeport.targets.loihi2 import LOIHI2
+from spikeport.targets.netx import NETX, is_voltage_probe, netx_problems
+from spikeport.targets.retime import retime
 
-
-@dataclass(frozen=True)
-class Target:
-    """A chip with Loihi's arithmetic. A limit of None is unknown, and is not checked.
-
-    `weight_exponents` also allows separate excitatory and inhibitory weights. Without it, a weight
-    is a whole number from -256 to 254 and a bias a multiple of 64, as in a netx file.
-
-    With `netx_file`, the program must be one that a .net file holds. Its output layer may then be
-    stock neurons that never fire, whose voltage the host reads.
-    """
-
-    name: str
-    source: str
-    cores_per_chip: int | None = None
-    neurons_per_chip: int | None = None
-    synapses_per_chip: int | None = None
-    neurons_per_core: int | None = None
-    bytes_per_core: int | None = None
-    axons_in_per_core: int | None = None
-    axons_out_per_core: int | None = None
-    max_weight_bits: int = 8
-    max_delay: int = MAX_LAVA_DELAY
-    weight_exponents: bool = True
-    graded_spikes: bool = True
-    microcode: bool = True
-    netx_file: bool = False
-
-
-_PUBLISHED = "published limits, quoted second-hand"
-_LOIHI2 = 128, 2**20, 120_000_000, 8192, 192 * 1024
-TARGETS = {
-    target.name: target
-    for target in (
-        Target("loihi2", _PUBLISHED, *_LOIHI2),
-        Target(
-            "loihi1",
-            _PUBLISHED,
-            cores_per_chip=128,
-            neurons_per_core=1024,
-            axons_in_per_core=4096,
-            axons_out_per_core=4096,
-            graded_spikes=False,
-            microcode=False,
-        ),
-        Target(
-            "netx",
-            f"Loihi 2's {_PUBLISHED}",
-            *_LOIHI2,
-            weight_exponents=False,
-            graded_spikes=False,
-            microcode=False,
-            netx_file=True,
-        ),
-    )
-}
+TARGETS = {each.name: each for each in (LOIHI2, LOIHI1, NETX, GENERIC)}
 
 
 def load_target(target: Target | PathLike) -> Target:
@@ -76,7 +23,7 @@ def load_target(target: Target | PathLike) -> Target:
 
 def _delays_fit(program: Program, target: Target) -> Iterator[str]:
     try:
-        retime(program, min(target.max_delay, MAX_LAVA_DELAY), target.name)
+        retime(program, target)
     except ModelError as error:
         yield str(error)
 
@@ -99,11 +46,11 @@ def _messages_are_spikes(program: Program, target: Target) -> Iterator[str]:
                 f"{name}: it sends graded values, and {target.name} carries only spikes.\n"
                 "Encode the values as spikes, or compile for loihi2."
             )
-    if program.input.signed:
-        yield (
-            f"{program.input.name}: its spikes have a sign, and {target.name}'s have none.\n"
-            "Train with a channel for each sign, or compile for loihi2."
-        )
+        elif program.node(name).signed:
+            yield (
+                f"{name}: its spikes have a sign, and {target.name}'s have none.\n"
+                "Train with a channel for each sign, or compile for loihi2."
+            )
 
 
 def check_spike_counts(name: str, most: float, target: Target) -> None:
@@ -115,16 +62,27 @@ def check_spike_counts(name: str, most: float, target: Target) -> None:
         )
 
 
-def is_stock(program: Program, population: IntegerPopulation, target: Target) -> bool:
+def stock_process(population: IntegerNeurons) -> str | None:
+    """The process of Lava's own that expresses these neurons, if there is one."""
+    return "LIF" if isinstance(population, IntegerPopulation) and population.stock else None
+
+
+def is_stock(program: Program, population: IntegerNeurons, target: Target) -> bool:
     """Whether the target runs this layer with no microcode."""
-    return population.stock or (target.netx_file and is_voltage_probe(program, population))
+    native = population.neuron.name in target.native_neurons and stock_process(population)
+    return bool(native) or (target.netx_file and is_voltage_probe(program, population))
 
 
 def _neurons_are_stock(program: Program, target: Target) -> Iterator[str]:
     for each in program.populations:
         if target.microcode or is_stock(program, each, target):
             continue
-        if each.firing:
+        if not isinstance(each, IntegerPopulation):
+            yield (
+                f"{each.name}: {target.name} has no {each.neuron.name} neuron, and takes no "
+                "microcode.\nTrain with LIF neurons, or compile for loihi2."
+            )
+        elif each.firing:
             yield (
                 f"{each.name}: {target.name}'s neurons spike once, reset to zero and share their "
                 "parameters, and these do not.\nTrain with such neurons, or compile for loihi2."

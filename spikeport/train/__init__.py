@@ -1,23 +1,37 @@
 """Torch layers and models that compile as they are."""
 
+# ruff: noqa: E402 (a missing torch must be reported before anything imports it)
 from spikeport.support.errors import require_extra
 
 require_extra("torch", "torch")
 
-from spikeport.train.aware import QuantizationAware  # noqa: E402
-from spikeport.train.loop import Run  # noqa: E402
-from spikeport.train.neurons import LI, LIF  # noqa: E402
-from spikeport.train.penalty import EnergyMeter  # noqa: E402
-from spikeport.train.surrogates import FastSigmoid, Rectangle  # noqa: E402
-from spikeport.train.synapses import SpikeLinear  # noqa: E402
+from spikeport.train.aware import QuantizationAware
+from spikeport.train.loop import Run
+from spikeport.train.neuron_layer import NeuronLayer
+from spikeport.train.neurons import (
+    LI,
+    LIF,
+    AdaptiveCurrentLIF,
+    AdaptiveThresholdLIF,
+    Izhikevich,
+    RefractoryLIF,
+)
+from spikeport.train.penalty import EnergyMeter
+from spikeport.train.surrogates import FastSigmoid, Rectangle
+from spikeport.train.synapses import SpikeLinear
 
 __all__ = [
     "LI",
     "LIF",
+    "AdaptiveCurrentLIF",
+    "AdaptiveThresholdLIF",
     "EnergyMeter",
     "FastSigmoid",
+    "Izhikevich",
+    "NeuronLayer",
     "QuantizationAware",
     "Rectangle",
+    "RefractoryLIF",
     "Run",
     "SpikeLinear",
 ]

@@ -1,63 +1,54 @@
-"""Neuron layers. They take and give (samples, steps, *shape), and start each call from rest."""
+"""The neurons that come with spikeport, as torch layers. `NeuronLayer` has their common options.
+
+Each takes the parameters of its definition in `spikeport.neurons` by name.
+"""
 
 from typing import Any, Literal
 
-import torch
 from torch import Tensor, nn
 
-from spikeport.graph import Firing
+from spikeport.neurons import Neuron
+from spikeport.neurons.adaptive_current_lif import adaptive_current_lif
+from spikeport.neurons.adaptive_threshold_lif import adaptive_threshold_lif
+from spikeport.neurons.izhikevich import izhikevich
+from spikeport.neurons.lif import Firing, lif
+from spikeport.neurons.refractory_lif import refractory_lif
 from spikeport.support.errors import ModelError, check_choice
 from spikeport.train import fused
-from spikeport.train.surrogates import FastSigmoid, Surrogate, spike
+from spikeport.train.neuron_layer import NeuronLayer
+from spikeport.train.surrogates import FastSigmoid, Surrogate
 
 
-class LI(nn.Module):
-    """A leaky integrator, for readouts. It gives its voltage v.
-
-    u = current_keep * u + input
-    v = keep * v + u
-    """
-
-    recurrent: nn.Module | None
-
-    def __init__(self, keep: float = 0.9, current_keep: float = 0.0) -> None:
-        super().__init__()
+class _Leaky(NeuronLayer):
+    def __init__(self, keep: float, current_keep: float, **options: Any) -> None:
+        super().__init__(lif(None), **options)
         if not (0 <= keep <= 1 and 0 <= current_keep <= 1):
             raise ModelError(
                 f"keep and current_keep must be 0 to 1, not {keep} and {current_keep}."
             )
         self.keep, self.current_keep = keep, current_keep
-        self.recurrent = None
 
     def describe(self) -> tuple[Firing | None, dict[str, Any]]:
         """The firing rule and parameters of the Population that does the same."""
         return None, {"voltage_keep": self.keep, "current_keep": self.current_keep}
 
-    def forward(self, inputs: Tensor) -> Tensor:
-        if inputs.ndim < 3:
-            raise ModelError(f"Neurons take (samples, steps, ...), not {tuple(inputs.shape)}.")
-        current = voltage = sent = torch.zeros_like(inputs[:, 0])
-        outputs = []
-        for drive in inputs.unbind(1):
-            if self.recurrent is not None:
-                drive = drive + self.recurrent(sent)
-            current = self.current_keep * current + drive if self.current_keep else drive
-            sent, voltage = self._send(self.keep * voltage + current)
-            outputs.append(sent)
-        return torch.stack(outputs, dim=1)
-
-    def _send(self, voltage: Tensor) -> tuple[Tensor, Tensor]:
-        return voltage, voltage
-
-    def extra_repr(self) -> str:
-        return f"keep={self.keep}, current_keep={self.current_keep}"
+    def definition(self) -> tuple[Neuron, dict[str, Any]]:
+        firing, parameters = self.describe()
+        return lif(firing), lif(firing).with_defaults(parameters)
 
 
-class LIF(LI):
-    """Leaky integrate-and-fire neurons: they spike where v > threshold, and reset in that step.
+class LI(_Leaky):
+    """A leaky integrator, for readouts: LIF neurons that never fire, and give their voltage."""
 
-    `recurrent` is the layer's size, for all-to-all feedback of the last step's spikes, or a module
-    that maps those spikes to currents. With reset="zero" these are Loihi's stock neurons.
+    def __init__(self, keep: float = 0.9, current_keep: float = 0.0) -> None:
+        super().__init__(keep, current_keep)
+
+
+class LIF(_Leaky):
+    """Leaky integrate-and-fire neurons, which spike above the threshold and reset in that step.
+
+    The voltage keeps the share `keep` each step, and the synaptic current `current_keep`. With
+    reset="zero" these are Loihi's stock neurons.
     """
 
     def __init__(
@@ -71,19 +62,15 @@ class LIF(LI):
         surrogate: Surrogate = FastSigmoid(),  # noqa: B008 (it is frozen)
         detach_reset: bool = True,
     ) -> None:
-        super().__init__(keep, current_keep)
-        check_choice("reset", reset, ("zero", "subtract"))
-        if isinstance(recurrent, bool):
-            raise ModelError("recurrent takes the layer's size or a module, not True or False.")
-        self.threshold, self.reset = threshold, reset
-        self.surrogate, self.detach_reset = surrogate, detach_reset
-        self.recurrent = (
-            nn.Linear(recurrent, recurrent, bias=False) if isinstance(recurrent, int) else recurrent
+        super().__init__(
+            keep, current_keep, recurrent=recurrent, surrogate=surrogate, detach_reset=detach_reset
         )
+        check_choice("reset", reset, ("zero", "subtract"))
+        self.threshold, self.reset = threshold, reset
 
     def describe(self) -> tuple[Firing | None, dict[str, Any]]:
         subtracts = self.reset == "subtract"
-        levels = {"threshold": self.threshold, "reset_level": self.threshold * subtracts}
+        levels = {"threshold": self.threshold, "reset_level": self.threshold if subtracts else 0}
         return Firing(reset="subtract" if subtracts else "value"), super().describe()[1] | levels
 
     def forward(self, inputs: Tensor) -> Tensor:
@@ -91,7 +78,7 @@ class LIF(LI):
         numbers = all(
             isinstance(x, int | float) for x in (self.keep, self.current_keep, self.threshold)
         )
-        own_rule = type(self)._send is LIF._send and numbers
+        own_rule = type(self).describe is LIF.describe and numbers
         if not (own_rule and inputs.ndim >= 3 and inputs.numel() and fused.applies(inputs)):
             return super().forward(inputs)
         if loop is not None and (inputs.ndim > 3 or not fused.is_bare_matrix(loop)):
@@ -100,12 +87,33 @@ class LIF(LI):
         spikes: Tensor = fused.Scan.apply(inputs.flatten(2), matrix, self)
         return spikes.reshape(inputs.shape)
 
-    def _send(self, voltage: Tensor) -> tuple[Tensor, Tensor]:
-        spikes = spike(voltage - self.threshold, self.surrogate)
-        resets = spikes.detach() if self.detach_reset else spikes
-        if self.reset == "subtract":
-            return spikes, voltage - resets * self.threshold
-        return spikes, voltage * (1 - resets)
-
     def extra_repr(self) -> str:
-        return f"{super().extra_repr()}, threshold={self.threshold}, reset={self.reset}"
+        return f"{super().extra_repr()}, reset={self.reset}"
+
+
+class AdaptiveThresholdLIF(NeuronLayer):
+    """ALIF: each spike raises the threshold for a while."""
+
+    def __init__(self, **options: Any) -> None:
+        super().__init__(adaptive_threshold_lif, **options)
+
+
+class AdaptiveCurrentLIF(NeuronLayer):
+    """adLIF: the voltage and the spikes feed a current that opposes the input."""
+
+    def __init__(self, **options: Any) -> None:
+        super().__init__(adaptive_current_lif, **options)
+
+
+class RefractoryLIF(NeuronLayer):
+    """LIF neurons that rest for `refractory_steps` after each spike."""
+
+    def __init__(self, **options: Any) -> None:
+        super().__init__(refractory_lif, **options)
+
+
+class Izhikevich(NeuronLayer):
+    """Izhikevich's neuron, in millivolts. It needs an input of about 4 or more to fire."""
+
+    def __init__(self, **options: Any) -> None:
+        super().__init__(izhikevich, **options)

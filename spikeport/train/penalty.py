@@ -106,5 +106,7 @@ class EnergyMeter:
                 apply_weights(p.weights, like.new_tensor(p.weights.values), sent[p.source].to(like))
                 for p in network.incoming(each.name)
             )
-            sent[each.name] = (drive + like.new_tensor(each.voltage_bias)).clamp(max=1)
+            sent[each.name] = (drive + like.new_tensor(each.parameters["voltage_bias"])).clamp(
+                max=1
+            )
         return sent

@@ -1,21 +1,23 @@
 """Give gradients to a run that the engine has made.
 
-With every spike and voltage known, the network is linear in small changes. So torch needs only
-the decays, the weights and each spike's slope, and its own rounding never reaches the output.
+Torch takes each neuron's step from the state that the engine recorded, and each result then gets
+the engine's value. So torch supplies only gradients, and its own rounding never reaches the output.
 """
 
 from collections.abc import Mapping
-from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional
 
-from spikeport.graph import Dense, IntegerPopulation, Network, Sparse, Weights
-from spikeport.graph.program import DECAY_UNITY, STATE_SHIFT
+from spikeport.compile.dequantize import float_population, float_states
+from spikeport.graph import Dense, IntegerNeurons, Network, Sparse, Weights
 from spikeport.neuro_sim.result import Result, Trace, in_model_units
+from spikeport.neurons.definition import initial
+from spikeport.neurons.simplify import simplified
 from spikeport.train.surrogates import Surrogate
+from spikeport.train.torch_form import torch_rules, with_value
 
 
 def replay(
@@ -23,7 +25,7 @@ def replay(
     result: Result,
     inputs: Tensor,
     weights: Mapping[str, list[Tensor]],
-    biases: Mapping[str, Any],
+    biases: Mapping[str, Tensor | None],
     surrogate: Surrogate,
 ) -> Tensor:
     """`result`'s output. `weights` and `biases` are by layer, and `inputs` is flat."""
@@ -37,55 +39,52 @@ def replay(
         }
         drives, loops = {}, []
         for name, layer in layers.items():
-            drive = torch.zeros_like(layer.sent) + (0 if biases[name] is None else biases[name])
+            sums = [torch.zeros_like(layer.sent) for _ in layer.neuron.ports]
+            if (bias := biases[name]) is not None:
+                sums[0] = sums[0] + (bias - bias.detach())  # the neurons have its value already
             for projection, values in zip(network.incoming(name), weights[name], strict=True):
                 if projection.source in layers:
                     loops.append((projection, values))
                     continue
                 late = functional.pad(sent[projection.source], (0, 0, projection.delay, 0))
-                drive = drive + apply_weights(projection.weights, values, late[:, : result.steps])
-            drives[name] = drive.unbind(1)
+                arriving = apply_weights(projection.weights, values, late[:, : result.steps])
+                sums[projection.port] = sums[projection.port] + arriving
+            drives[name] = list(zip(*(each.unbind(1) for each in sums), strict=True))
         for step in range(result.steps):
             for name, layer in layers.items():
-                drive = drives[name][step]
+                sums = list(drives[name][step])
                 for projection, values in loops:
                     if projection.target == name and projection.delay <= step:
                         earlier = layers[projection.source].outputs[step - projection.delay]
-                        drive = drive + apply_weights(projection.weights, values, earlier)
-                layer.advance(drive)
+                        arriving = apply_weights(projection.weights, values, earlier)
+                        sums[projection.port] = sums[projection.port] + arriving
+                layer.advance(sums)
         sent |= {name: torch.stack(layer.outputs, dim=1) for name, layer in layers.items()}
-    output = sent[network.output].reshape(result.output.shape)
     exact = in_model_units(result.model, result.traces[network.output].output)
-    return output - output.detach() + inputs.new_tensor(exact)
+    return with_value(sent[network.output].reshape(result.output.shape), inputs.new_tensor(exact))
 
 
 class _Replayed:
     def __init__(
-        self, neurons: IntegerPopulation, trace: Trace, like: Tensor, surrogate: Surrogate
+        self, integers: IntegerNeurons, trace: Trace, like: Tensor, surrogate: Surrogate
     ) -> None:
-        output, current, voltage = (x.reshape(*x.shape[:2], -1) for x in trace.arrays().values())
-        keep = 1 - neurons.voltage_decay / DECAY_UNITY
-        self.current_keep = like.new_tensor(1 - (neurons.current_decay + 1) / DECAY_UNITY)
-        self.sent = like.new_tensor(output / neurons.message_scale)
-        self.slopes = torch.ones_like(self.sent)
-        # A voltage that was reset or stopped at the floor does not pass a change on.
-        remembers = voltage > neurons.floor
-        if neurons.firing:
-            first = np.broadcast_to(neurons.initial_voltage, voltage[:, :1].shape)
-            before = np.concatenate([first, voltage[:, :-1]], axis=1)
-            excess = keep * before + current + neurons.bias - (neurons.threshold << STATE_SHIFT)
-            self.slopes = surrogate(like.new_tensor(excess / neurons.scale))
-            remembers &= (output == 0) | (neurons.firing.reset != "value")
-        self.keeps = like.new_tensor(keep * remembers)
-        self.current = self.kept = torch.zeros_like(self.sent[:, 0])
+        population = float_population(integers)
+        shared = ((name, x.item()) for name, x in population.parameters.items() if not x.ndim)
+        self.neuron = simplified(population.neuron, tuple(shared))
+        self.rules = torch_rules(like, surrogate, detach_reset=True)
+        self.parameters = {name: like.new_tensor(x) for name, x in population.parameters.items()}
+        self.sent = like.new_tensor(trace.output / integers.message_scale).flatten(2)
+        self.recorded = {k: like.new_tensor(x) for k, x in float_states(integers, trace).items()}
+        at_rest = torch.zeros_like(self.sent[:, 0])
+        self.states = {x: at_rest + self.parameters[initial(x)] for x in self.neuron.states}
         self.outputs: list[Tensor] = []
 
-    def advance(self, drive: Tensor) -> None:
-        step = len(self.outputs)
-        self.current = self.current_keep * self.current + (drive - drive.detach())
-        voltage = self.kept + self.current
-        self.outputs.append(self.sent[:, step] + self.slopes[:, step] * voltage)
-        self.kept = self.keeps[:, step] * voltage
+    def advance(self, sums: list[Tensor]) -> None:
+        step, ports = len(self.outputs), dict(zip(self.neuron.ports, sums, strict=True))
+        message, self.states = self.neuron.step(self.rules, self.parameters | self.states | ports)
+        self.outputs.append(with_value(message, self.sent[:, step]))
+        for name in self.recorded.keys() & self.states.keys():
+            self.states[name] = with_value(self.states[name], self.recorded[name][:, step])
 
 
 def apply_weights(weights: Weights, values: Tensor, sent: Tensor) -> Tensor:

@@ -32,17 +32,17 @@ class Rectangle:
 
 class _Spike(torch.autograd.Function):
     @staticmethod
-    def forward(context: Any, excess: Tensor, surrogate: Surrogate) -> Tensor:
+    def forward(context: Any, excess: Tensor, surrogate: Surrogate, inclusive: bool) -> Tensor:
         context.save_for_backward(excess)
         context.surrogate = surrogate
-        return (excess > 0).to(excess.dtype)
+        return (excess >= 0 if inclusive else excess > 0).to(excess.dtype)
 
     @staticmethod
-    def backward(context: Any, gradient: Tensor) -> tuple[Tensor, None]:
-        return gradient * context.surrogate(*context.saved_tensors), None
+    def backward(context: Any, gradient: Tensor) -> tuple[Tensor, None, None]:
+        return gradient * context.surrogate(*context.saved_tensors), None, None
 
 
-def spike(excess: Tensor, surrogate: Surrogate) -> Tensor:
-    """One where the voltage's excess over the threshold is positive."""
-    spikes: Tensor = _Spike.apply(excess, surrogate)
+def spike(excess: Tensor, surrogate: Surrogate, inclusive: bool = False) -> Tensor:
+    """One where the voltage's excess over the threshold is positive, or zero if `inclusive`."""
+    spikes: Tensor = _Spike.apply(excess, surrogate, inclusive)
     return spikes

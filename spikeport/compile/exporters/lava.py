@@ -10,21 +10,34 @@ from typing import Any
 
 import numpy as np
 
-from spikeport.graph import Dense, IntegerPopulation, Program, Projection, encoding, scoring
-from spikeport.graph.program import REGISTERS, has_both_signs
-from spikeport.support.errors import FileError
+from spikeport.graph import (
+    Dense,
+    Input,
+    IntegerNeurons,
+    Program,
+    Projection,
+    Target,
+    encoding,
+    scoring,
+)
+from spikeport.graph.program import has_both_signs
+from spikeport.neurons import arithmetic
+from spikeport.support.errors import FileError, ModelError
 from spikeport.support.files import PathLike, draft_beside
 from spikeport.targets.retime import Schedule, retime
+from spikeport.targets.target import broken_rules, stock_process
 
 _SOURCE = Path(__file__).parent / "lava_package"
 _COPIED = {
     **{name: _SOURCE / name for name in ("__init__.py", "model.py", "run.py", "README.md")},
     "encoding.py": Path(encoding.__file__),
     "scoring.py": Path(scoring.__file__),
+    "arithmetic.py": Path(arithmetic.__file__),
 }
 _GRAPH = "graph.json"
 _PARAMETERS = re.compile(r"parameters-[0-9a-f]{12}\.npz")
 _GENERATOR = "spikeport"
+_LAVA = Target("Lava", "its CPU back end", max_weight_bits=8, max_delay=62, pipelined=True)
 
 
 def export_lava(program: Program, path: PathLike) -> None:
@@ -34,6 +47,8 @@ def export_lava(program: Program, path: PathLike) -> None:
     """
     folder = Path(path).resolve()
     _check_free(folder)
+    if problem := lava_problem(program):
+        raise ModelError(problem)
     schedule = retime(program)
     arrays: dict[str, Any] = {}
     graph = {
@@ -102,24 +117,30 @@ def _check_free(folder: Path) -> None:
         )
 
 
+def lava_problem(program: Program) -> str | None:
+    """Why Lava cannot hold the program, as may be so if it was compiled for another target."""
+    return next(iter(broken_rules(program, _LAVA)), None)
+
+
 def _layer(
-    population: IntegerPopulation, schedule: Schedule, key: str, arrays: dict[str, Any]
+    population: IntegerNeurons, schedule: Schedule, key: str, arrays: dict[str, Any]
 ) -> dict[str, Any]:
-    layer = {
+    parameters = {}
+    for name, values in population.parameters.items():
+        if values.ndim:
+            arrays[f"{key}.{name}"] = values
+        parameters[name] = f"{key}.{name}" if values.ndim else int(values)
+    neuron = asdict(population.neuron)
+    del neuron["defaults"]
+    return {
         "name": population.name,
         "shape": population.shape,
-        "stock": population.stock,
+        "process": stock_process(population),
         "start": schedule.starts[population.name],
-        "firing": population.firing and asdict(population.firing),
-        "message_shift": population.message_shift,
         "message_scale": population.message_scale,
+        "parameters": parameters,
+        "neuron": neuron,
     }
-    for register in REGISTERS:
-        values = getattr(population, register)
-        if values.ndim:
-            arrays[f"{key}.{register}"] = values
-        layer[register] = f"{key}.{register}" if values.ndim else int(values)
-    return layer
 
 
 def _projection(
@@ -136,13 +157,14 @@ def _projection(
         arrays[f"{key}.weights"] = rows.data << doubled
         arrays[f"{key}.indices"], arrays[f"{key}.indptr"] = rows.indices, rows.indptr
     source = program.node(projection.source)
-    binary = isinstance(source, IntegerPopulation) and source.binary
+    binary = not isinstance(source, Input) and source.binary
     return {
         "source": projection.source,
         "target": projection.target,
+        "port": projection.port,
         "arrays": key,
         "sparse": not isinstance(weights, Dense),
         "weight_exp": projection.exponent - doubled,
-        "delay": schedule.lava_delay(projection),
+        "delay": schedule.synaptic_delay(projection),
         "num_message_bits": 0 if binary else 16,
     }

@@ -26,7 +26,7 @@ def write_netx(program: Program, path: PathLike) -> None:
         raise ModelError(problems[0] + hint)
     _check_first_state(program)
     layers: list[dict[str, Any]] = [{"type": ["input"], "shape": program.input.shape}]
-    for population in program.populations:
+    for population in program.populations_of(IntegerPopulation, "netx"):
         layer = _neurons(population) | _synapses(program, population)
         if layer["type"] != ["conv"] and layers[-1]["type"] == ["conv"]:
             layers.append({"type": ["flatten"]})
@@ -38,7 +38,7 @@ def write_netx(program: Program, path: PathLike) -> None:
 
 def _voltage_notes(program: Program) -> list[str]:
     last = program.population(program.output)
-    if last.firing:
+    if last.fires:
         return []
     return [
         f"{last.name} never fires. In netx, read its `neuron.v` and divide by {last.scale:.9g}."
@@ -88,8 +88,8 @@ def _synapses(program: Program, population: IntegerPopulation) -> dict[str, Any]
 
 def _check_first_state(program: Program) -> None:
     in_netx = aligned(program)
-    for ours in program.populations:
-        theirs = in_netx and in_netx.population(ours.name)
+    for number, ours in enumerate(program.populations_of(IntegerPopulation, "netx")):
+        theirs = in_netx and in_netx.populations_of(IntegerPopulation, "netx")[number]
         keeps_current = ours.current_decay < DECAY_UNITY - 1
         if (
             np.any(ours.initial_voltage != theirs.initial_voltage)

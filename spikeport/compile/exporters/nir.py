@@ -23,7 +23,7 @@ def write_nir(network: Network, path: PathLike, reader: str | None = None) -> No
     if reader is not None:
         check_choice("reader", reader, ("snntorch", "norse", "spikeport"))
     writer = _Writer(network, reader)
-    for population in network.populations:
+    for population in network.populations_of(Population, "NIR"):
         with blaming(population.name):
             writer.add_layer(population)
     output = writer.names[network.output]

@@ -24,7 +24,7 @@ def load(
     input_shape: Sequence[int] | None = None,
     readout: Readout | str | None = None,
 ) -> Network | Program:
-    """Read a .nir file as a Network, or a .net or .spk file as a Program.
+    """Read a .nir file as a Network, a .net file as a Program, or a .spk file as either.
 
     For NIR, `source` names the exporter whose conventions and defaults apply: snntorch,
     spikingjelly, norse, sinabs or rockpool. These override it: `dt`, the time step in seconds;
@@ -45,8 +45,7 @@ def load(
     for_nir = (source, dt, reset, reset_delay, max_spikes, floor)
     if suffix != ".nir" and (graded or any(each is not None for each in for_nir)):
         raise SpikeportError(
-            f"{path} holds integers already; source, dt, reset and NIR's other options cannot "
-            "change it."
+            f"{path} is no NIR file, so source, dt, reset and NIR's other options cannot change it."
         )
     if suffix != ".net" and input_shape is not None:
         raise SpikeportError(f"{path} gives the shape of its input. The option is for netx files.")
@@ -68,9 +67,9 @@ def load(
 
         model = read_netx(path, input_shape)
     else:
-        from spikeport.graph.spk import read_program
+        from spikeport.graph.spk import read_graph
 
-        model = read_program(path)
+        model = read_graph(path)
     # A program's notes were shown when it was compiled.
     announce(model.notes if suffix != ".spk" else ())
     return replace(model, readout=chosen_readout) if chosen_readout else model

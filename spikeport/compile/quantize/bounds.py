@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from spikeport.graph import Input, Neurons, Projection, linear
+from spikeport.neurons.bounds import ANY_FLOAT, ANY_INTEGER, FLOAT_BOUNDS, INTEGER_BOUNDS
 
 HEADROOM = 4  # over what the calibration data reached
 MESSAGE_PEAK = 2**10  # a voltage that other layers read is cut down to this
@@ -31,9 +32,15 @@ class Sender:
 
     @classmethod
     def assumed(cls, neurons: Neurons) -> "Sender":
-        if neurons.firing is None:
+        if neurons.graded:
             return cls(1.0, MESSAGE_PEAK, signed=True, graded=True)
-        return cls(1.0, min(neurons.firing.max_spikes, _ASSUMED_BURST), signed=False, graded=False)
+        return cls(1.0, min(_most_spikes(neurons), _ASSUMED_BURST), neurons.signed, graded=False)
+
+
+def _most_spikes(neurons: Neurons) -> float:
+    neuron = neurons.neuron
+    rules, anything = (INTEGER_BOUNDS, ANY_INTEGER) if neuron.integer else (FLOAT_BOUNDS, ANY_FLOAT)
+    return float(neuron.step(rules, dict.fromkeys(neuron.names, anything))[0].size)
 
 
 class DriveBound(NamedTuple):

@@ -55,7 +55,7 @@ def shrink(
     names = list(layers)
     settings = dict.fromkeys(names, (bits, 0))
     # Another scale for a layer that sends its voltage would change what its readers get.
-    free = [n for n, s in searches.items() if s.population.firing or not s.is_read]
+    free = [n for n, s in searches.items() if not (s.population.graded and s.is_read)]
     moves = [(name, change) for name in free for change in ((-1, 0), (0, 1))]
 
     def promise(move: tuple[str, tuple[int, int]]) -> float:

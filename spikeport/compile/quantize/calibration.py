@@ -8,7 +8,17 @@ import numpy as np
 
 from spikeport.compile.quantize.fidelity import agreement, differences
 from spikeport.compile.quantize.layer import IntegerLayer
-from spikeport.graph import Graph, Input, Network, Neurons, Population, Program, Projection, Sparse
+from spikeport.graph import (
+    FloatNeurons,
+    Graph,
+    Input,
+    IntegerNeurons,
+    Network,
+    Program,
+    Projection,
+    Sparse,
+    Target,
+)
 from spikeport.neuro_sim.result import Trace
 from spikeport.neuro_sim.run import run
 
@@ -39,6 +49,7 @@ class Calibration:
     """The data of the layer `name`: what all nodes send in float, and its sources in integers."""
 
     network: Network
+    target: Target
     name: str
     in_float: Mapping[str, np.ndarray]
     in_integers: Mapping[str, np.ndarray]
@@ -63,13 +74,13 @@ class Calibration:
 
     def respond(self, layer: IntegerLayer) -> np.ndarray:
         projections = list(layer.projections)
-        trace = self._run_alone(Program, layer.population, projections, self.in_integers, False)
+        trace = self._run_alone(layer.population, projections, self.in_integers, False)
         return _compact(trace.output)
 
-    def float_trace(self, population: Population) -> Trace:
+    def float_trace(self, population: FloatNeurons) -> Trace:
         incoming = self.network.incoming(self.name)
         sent = {each.source: self.in_float[each.source] for each in incoming}
-        return self._run_alone(Network, population, incoming, sent, True)
+        return self._run_alone(population, incoming, sent, True)
 
     def errors(self, layer: IntegerLayer) -> np.ndarray:
         """The squared error of what is read of the layer, as a share of that in float.
@@ -117,8 +128,7 @@ class Calibration:
 
     def _run_alone(
         self,
-        kind: type[Graph],
-        population: Neurons,
+        population: FloatNeurons | IntegerNeurons,
         incoming: list[Projection],
         sent: Mapping[str, np.ndarray],
         state: bool,
@@ -128,7 +138,7 @@ class Calibration:
         first, *others = sources.values()
         frames = np.concatenate([first, *others], axis=2) if others else first
         graded = any(self.network.node(name).graded for name in sources)
-        signed = self.network.input.signed and self.network.input.name in sources
+        signed = any(self.network.node(name).signed for name in sources)
         port = Input(f"{population.name} input", frames.shape[2:], graded, signed=signed)
         offsets = np.cumsum([0, *(each.shape[2] for each in sources.values())])
         places = dict(zip(sources, offsets.tolist(), strict=False))
@@ -136,7 +146,10 @@ class Calibration:
             _from_port(each, port, places[each.source]) if each.source in places else each
             for each in incoming
         )
-        alone = kind(port, (population,), rewired, population.name)
+        if isinstance(population, FloatNeurons):
+            alone: Graph = Network(port, (population,), rewired, population.name)
+        else:
+            alone = Program(port, (population,), rewired, population.name, target=self.target)
         result = run(alone, frames, record="all", record_state=state)
         return result.traces[population.name]
 
@@ -154,7 +167,8 @@ def _compact(activity: np.ndarray) -> np.ndarray:
     flat = activity.reshape(*activity.shape[:2], -1)
     if flat.dtype == np.int8:
         return flat.view(np.uint8)
-    return flat.astype(np.uint8) if flat.dtype == np.int16 and flat.max() < 256 else flat
+    fits = flat.dtype == np.int16 and flat.min() >= 0 and flat.max() < 256
+    return flat.astype(np.uint8) if fits else flat
 
 
 def _window_sums(activity: np.ndarray) -> np.ndarray:

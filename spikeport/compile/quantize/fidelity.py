@@ -182,7 +182,7 @@ def _layer(
         for graph in (network, program)
     )
     rates: Any = None, None
-    if sums is not None and population.firing:
+    if sums is not None and not population.graded:
         rates = (sums[:2] / population.size).tolist()
     return LayerFidelity(
         name,

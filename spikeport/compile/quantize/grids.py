@@ -15,6 +15,7 @@ from spikeport.graph.program import has_both_signs
 # "signs" parts the weights where a few huge ones of one sign would swallow the other's range.
 Layout = Literal["single", "signs", "tiers"]
 
+_LARGEST_WEIGHT = 2**15 - 1
 _SAMPLE = 4096
 _LOPSIDED = 2.5  # one sign reaches this many times as far as the other
 _TIERS = 5
@@ -84,6 +85,7 @@ def _grid_for(weights: np.ndarray, bits: int, clip: float) -> Grid:
         least, most = -(2 ** (bits - 1)), 2 ** (bits - 1) - 1
     else:
         least, most = (1 - 2**bits, 0) if low < 0 else (0, 2**bits - 1)
+    least, most = max(least, -_LARGEST_WEIGHT), min(most, _LARGEST_WEIGHT)
     step = max(low / (least or -1), high / (most or 1))
     if step == 0:
         return Grid(0.0, least, most, exact=True, used=False)

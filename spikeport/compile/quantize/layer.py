@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from spikeport.compile.quantize.grids import Grid
-from spikeport.graph import IntegerPopulation, Projection
+from spikeport.graph import IntegerNeurons, Projection
 
 
 @dataclass(frozen=True)
@@ -30,7 +30,7 @@ class Rounded:
 class IntegerLayer:
     """`parts` at `gain` gave `projections`. `correction` was added to the float synaptic input."""
 
-    population: IntegerPopulation
+    population: IntegerNeurons
     projections: tuple[Projection, ...]
     parts: tuple[Rounded, ...]
     correction: np.ndarray | float

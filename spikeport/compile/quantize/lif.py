@@ -1,6 +1,7 @@
 """The quantizer's rules for Loihi's leaky integrate-and-fire neuron. See `NeuronRules`."""
 
 import math
+from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
@@ -8,9 +9,10 @@ import numpy as np
 from spikeport.compile.quantize import registers
 from spikeport.compile.quantize.bounds import DriveBound, Peaks
 from spikeport.compile.quantize.grids import Grid
-from spikeport.graph import IntegerPopulation, Population
+from spikeport.graph import FloatNeurons, IntegerPopulation, Population
 from spikeport.graph.program import DECAY_UNITY, MAX_WEIGHT_EXPONENT, STATE_LIMIT, SYNAPTIC_LIMIT
 from spikeport.neuro_sim.result import Trace
+from spikeport.support.errors import ModelError
 from spikeport.targets.target import Target
 
 _STATE_ROOM = STATE_LIMIT / registers.FINER
@@ -27,9 +29,10 @@ _LONG_RUN = 4096
 
 class LifRules:
     sum_limit = SYNAPTIC_LIMIT
+    scales_states_apart = False
 
     def __init__(self, population: Population, target: Target) -> None:
-        self._own, self._exponents = population, target.weight_exponents
+        self._exponents = target.weight_exponents
         self.population = registers.shift_voltage(population)
         keeps = population.current_keep, population.voltage_keep
         self.decay_factors = tuple(float(keep.mean()) for keep in keeps)
@@ -38,9 +41,6 @@ class LifRules:
         has_bias = population.current_bias.any() or population.voltage_bias.any()
         self.biased = bool(self.takes_drive and has_bias)
         self.lowest_exponent = -MAX_WEIGHT_EXPONENT if target.weight_exponents else 0
-
-    def with_drive(self, drive: np.ndarray) -> Population:
-        return replace(self._own, current_bias=self._own.current_bias + drive)
 
     def bound(self, drive: DriveBound, steps: int | None) -> Peaks:
         population = self.population
@@ -51,7 +51,8 @@ class LifRules:
         voltage = (current + np.abs(population.voltage_bias)) * DECAY_UNITY / decay
         return _peaks(drive.size, current, voltage + np.abs(population.initial_voltage))
 
-    def observed(self, trace: Trace) -> Peaks:
+    def observed(self, run: Callable[[FloatNeurons], Trace]) -> Peaks:
+        trace = run(self.population)
         assert trace.current is not None and trace.voltage is not None
         current = trace.current.reshape(*trace.current.shape[:2], -1)
         drive = current - self.population.current_bias.astype(np.float32)
@@ -112,12 +113,24 @@ class LifRules:
         return units / math.floor(units + 1e-9) if self.population.firing and units >= 1 else 1.0
 
     def integers(
-        self, gain: float, exact: bool, drive: np.ndarray | float, peaks: Peaks, message_peak: int
+        self,
+        gain: float,
+        exact: bool,
+        drive: np.ndarray | float,
+        peaks: Peaks,
+        message_peak: int,
+        message_scale: float | None = None,
     ) -> IntegerPopulation:
         population = replace(self.population, current_bias=self.population.current_bias + drive)
         integers = registers.integer_population(population, gain, exact, self._exponents)
         if population.firing or not message_peak:
             return integers
+        if message_scale is not None:
+            if (shift := round(math.log2(integers.scale / message_scale))) < 0:
+                raise ModelError(
+                    f"{population.name}: its weights are too large beside its voltage."
+                )
+            return replace(integers, message_shift=shift)
         octaves = math.log2(max(peaks["voltage"] * integers.scale / message_peak, 1))
         return replace(integers, message_shift=min(math.ceil(octaves), 23))
 

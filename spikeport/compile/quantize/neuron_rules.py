@@ -3,23 +3,26 @@
 A layer's gain is the integer synaptic input that stands for a float one of 1.
 """
 
-from typing import Protocol
+from collections.abc import Callable
+from typing import Protocol, TypeVar
 
 import numpy as np
 
-from spikeport.compile.quantize import lif
+from spikeport.compile.quantize import general, lif
 from spikeport.compile.quantize.bounds import DriveBound, Peaks
 from spikeport.compile.quantize.grids import Grid
-from spikeport.graph import IntegerPopulation, Population
+from spikeport.graph import FloatNeurons, IntegerNeurons, IntegerPopulation, Population
 from spikeport.neuro_sim.result import Trace
 from spikeport.targets.target import Target
 
+Integers = TypeVar("Integers", bound=IntegerNeurons)
 
-class NeuronRules(Protocol):
+
+class NeuronRules(Protocol[Integers]):
     """For one float population."""
 
     @property
-    def population(self) -> Population:
+    def population(self) -> FloatNeurons:
         """What is quantized: neurons that send the same as the model's own."""
 
     @property
@@ -39,6 +42,10 @@ class NeuronRules(Protocol):
         """Whether it has such a constant. Others must rest without input, and get no correction."""
 
     @property
+    def scales_states_apart(self) -> bool:
+        """Whether the states' scales follow their peaks, and not the gain."""
+
+    @property
     def sum_limit(self) -> int:
         """The largest synaptic input of a step."""
 
@@ -46,14 +53,11 @@ class NeuronRules(Protocol):
     def lowest_exponent(self) -> int:
         """Of a projection's weights."""
 
-    def with_drive(self, drive: np.ndarray) -> Population:
-        """The model's own neurons, with `drive` added to their synaptic input at every step."""
-
     def bound(self, drive: DriveBound, steps: int | None) -> Peaks:
         """What input within `drive` can reach, in a run of `steps` if that is fixed."""
 
-    def observed(self, trace: Trace) -> Peaks:
-        """What a float run of `population` reached."""
+    def observed(self, run: Callable[[FloatNeurons], Trace]) -> Peaks:
+        """What the neurons reach on the calibration data. `run` runs any in their place."""
 
     def gain(self, grids: list[Grid], peaks: Peaks, most: float) -> float:
         """A power of two over the grids' steps, precise enough and with room for `peaks`."""
@@ -65,27 +69,39 @@ class NeuronRules(Protocol):
         """By how much coarser grids should be, for the parameters to be whole numbers."""
 
     def integers(
-        self, gain: float, exact: bool, drive: np.ndarray | float, peaks: Peaks, message_peak: int
-    ) -> IntegerPopulation:
+        self,
+        gain: float,
+        exact: bool,
+        drive: np.ndarray | float,
+        peaks: Peaks,
+        message_peak: int,
+        message_scale: float | None = None,
+    ) -> Integers:
         """With `drive` added. `exact` says that no weight was rounded.
 
-        A graded output is sent at `message_peak` at most, unless that is 0.
+        A graded output is sent at `message_peak` at most, unless that is 0; or else at the
+        `message_scale` that its readers were promised.
         """
 
-    def is_too_coarse(self, integers: IntegerPopulation) -> bool:
+    def is_too_coarse(self, integers: Integers) -> bool:
         """Whether a parameter that the neurons cannot do without has rounded to zero."""
 
-    def input_fits(self, integers: IntegerPopulation, drive: DriveBound) -> bool:
+    def input_fits(self, integers: Integers, drive: DriveBound) -> bool:
         """Whether, for integer input within `drive`, no sum is too wide and no state wraps."""
 
     def saturation_matters(self, trace: Trace) -> bool:
         """Whether, in this integer run, stopping at a limit may have changed what was sent."""
 
 
-def rules_for(population: Population, target: Target) -> NeuronRules:
-    return lif.LifRules(population, target)
+def rules_for(population: FloatNeurons, target: Target) -> NeuronRules:
+    """A neuron that the target has natively gets that neuron's rules, and any other fixed point."""
+    if isinstance(population, Population) and "lif" in target.native_neurons:
+        return lif.LifRules(population, target)
+    return general.GeneralRules(population, target)
 
 
-def never_overflows(integers: IntegerPopulation, drive: DriveBound) -> bool:
+def never_overflows(integers: IntegerNeurons, drive: DriveBound, target: Target) -> bool:
     """Whether input within `drive` neither wraps nor saturates any state, however long it lasts."""
-    return lif.currents_fit(integers, drive) and lif.voltages_fit(integers, drive)
+    if isinstance(integers, IntegerPopulation):
+        return lif.currents_fit(integers, drive) and lif.voltages_fit(integers, drive)
+    return general.never_overflows(integers, drive, target)

@@ -5,9 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from spikeport.compile.quantize.neuron_rules import rules_for
 from spikeport.graph import Convolution, Input, Network, Projection, encoding, linear
-from spikeport.targets.target import Target
 
 _ALIKE = 4  # inputs whose largest weights are within this factor share one scale
 _MOST_VALUES = 2**19
@@ -43,7 +41,7 @@ def strengths(network: Network) -> np.ndarray:
     return np.repeat(shares, size // channels)
 
 
-def with_one_scale(network: Network, target: Target) -> Network:
+def with_one_scale(network: Network) -> Network:
     """The same model for input that has been through the port, and been divided by one scale.
 
     The port's offsets are in the biases, and what sets its scales apart is in the weights.
@@ -53,13 +51,10 @@ def with_one_scale(network: Network, target: Target) -> Network:
         return network
     scales, offset = (np.broadcast_to(x, port.shape).ravel() for x in (port.scale, port.offset))
     scale = float(np.quantile(scales, 0.5, method="lower"))
-    shifted = {each.target for each in readers(network) if offset.any()}
-    populations = tuple(
-        rules_for(each, target).with_drive(drive(network, each.name, offset))
-        if each.name in shifted
-        else each
-        for each in network.populations
-    )
+    populations = {each.name: each for each in network.populations}
+    for each in readers(network) if offset.any() else ():
+        added = linear.apply(each.weights, offset)
+        populations[each.target] = populations[each.target].with_drive(added, each.port)
     projections = tuple(
         replace(each, weights=linear.times_sources(each.weights, scale / scales))
         if each.source == port.name
@@ -68,7 +63,9 @@ def with_one_scale(network: Network, target: Target) -> Network:
     )
     reach = port.peak / scale
     even = replace(port, scale=scale, offset=0.0, low=-reach, high=reach)
-    return replace(network, input=even, populations=populations, projections=projections)
+    return replace(
+        network, input=even, populations=tuple(populations.values()), projections=projections
+    )
 
 
 def spread_frames(network: Network, frames: np.ndarray) -> np.ndarray:

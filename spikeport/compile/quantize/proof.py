@@ -15,7 +15,7 @@ def provable_layers(program: Program, port: Sender) -> list[str]:
         each.name
         for each in program.populations
         if all(projection.source in senders for projection in program.incoming(each.name))
-        and never_overflows(each, bound_drive(program.incoming(each.name), senders))
+        and never_overflows(each, bound_drive(program.incoming(each.name), senders), program.target)
     ]
 
 

@@ -111,8 +111,7 @@ def prepare(
     """Check the arguments, and fit the input port to the data. That comes back without outliers."""
     _float_network(network)
     chip = load_target(target)
-    if weight_bits not in range(2, min(chip.max_weight_bits, 8) + 1):
-        most = min(chip.max_weight_bits, 8)
+    if weight_bits not in range(2, (most := chip.max_weight_bits) + 1):
         raise SpikeportError(f"{chip.name}'s weights take 2 to {most} bits, not {weight_bits!r}.")
     port, data = network.input, None
     notes: list[str] = []

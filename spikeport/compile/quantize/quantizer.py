@@ -15,7 +15,7 @@ from spikeport.compile.quantize.neuron_rules import rules_for
 from spikeport.compile.quantize.port_weights import with_one_scale
 from spikeport.compile.quantize.search import LayerSearch
 from spikeport.data.samples import Samples, checked_frames
-from spikeport.graph import Input, Network, Program, encoding
+from spikeport.graph import Input, IntegerPopulation, Network, Program, encoding
 from spikeport.neuro_sim.run import run
 from spikeport.support.errors import ModelError
 from spikeport.targets.netx import with_loadable_weights
@@ -57,10 +57,10 @@ class Quantizer:
         on_layer: Callable[[str], None] = lambda name: None,
         fitted: Any = None,
     ) -> None:
-        retime(source)
+        retime(source, target)
         self.source, self.target = source, target
         self.inputs, self.on_layer = inputs, on_layer
-        self.network = network = with_one_scale(source, target)
+        self.network = network = with_one_scale(source)
         self.rules = {each.name: rules_for(each, target) for each in network.populations}
         self.in_float: Mapping[str, np.ndarray] = {}
         if (fitted := inputs if fitted is None else fitted) is not None:
@@ -110,12 +110,13 @@ class Quantizer:
         return self.rules[layer.population.name].input_fits(layer.population, drive)
 
     def program(self, layers: Iterable[IntegerLayer]) -> Program:
-        program = join_layers(self.source, layers)
+        program = join_layers(self.source, layers, self.target)
         if self.target.netx_file:
             program = with_loadable_weights(program)
         if problems := broken_rules(program, self.target):
             raise ModelError(problems[0])
-        if self.target.weight_exponents or not any(p.bias.any() for p in program.populations):
+        biased = (isinstance(p, IntegerPopulation) and p.bias.any() for p in program.populations)
+        if self.target.weight_exponents or not any(biased):
             return program
         if (started := aligned(program)) is None:
             raise ModelError(
@@ -154,7 +155,9 @@ class Quantizer:
             return np.rint(in_float * np.float32(sender.scale)) if sender.graded else in_float
 
         sources = dict.fromkeys(each.source for each in self.network.incoming(name))
-        return Calibration(self.network, name, self.in_float, {x: sent(x) for x in sources})
+        return Calibration(
+            self.network, self.target, name, self.in_float, {x: sent(x) for x in sources}
+        )
 
     def _sender(self, name: str) -> Sender:
         node = self.network.node(name)
@@ -179,7 +182,7 @@ def _voltages_in_loops(network: Network) -> list[str]:
     return [each.source for each in backward if network.node(each.source).graded]
 
 
-def join_layers(network: Network, layers: Iterable[IntegerLayer]) -> Program:
+def join_layers(network: Network, layers: Iterable[IntegerLayer], target: Target) -> Program:
     listed = list(layers)
     return Program(
         network.input,
@@ -190,4 +193,5 @@ def join_layers(network: Network, layers: Iterable[IntegerLayer]) -> Program:
         network.notes,
         network.metadata,
         network.readout,
+        target,
     )

@@ -186,7 +186,7 @@ class LayerSearch:
         flat = [grid for each in grids for grid in each]
         if self.promised_scale:
             factor = 2 ** (-math.log2(flat[0].step) % 1)
-        elif self.population.firing and not any(grid.exact and grid.used for grid in flat):
+        elif not self.population.graded and not any(grid.exact and grid.used for grid in flat):
             factor = self.rules.snap(self._gain(flat))
         else:
             return grids
@@ -202,7 +202,7 @@ class LayerSearch:
     @cached_property
     def _observed(self) -> Peaks:
         assert self.calibration is not None
-        return self.rules.observed(self.calibration.float_trace(self.population))
+        return self.rules.observed(self.calibration.float_trace)
 
     def _peaks(self, grids: list[Grid]) -> Peaks:
         """The provable bound, unless it costs precision and the data shows it to be far off."""
@@ -212,7 +212,7 @@ class LayerSearch:
         gains = {
             self.rules.gain(grids, x, self.most_gain) for x in (bound, dict.fromkeys(bound, 0))
         }
-        if len(gains) == 1 and self.population.firing:
+        if len(gains) == 1 and not (self.population.graded or self.rules.scales_states_apart):
             return bound
         return {
             name: max(min(bound[name], HEADROOM * seen), seen)
@@ -248,17 +248,16 @@ class LayerSearch:
         drive = correction + sum(map(self._floored_away, projections)) / gain
         # A bound lies far above what occurs, so it gets a message's whole range.
         message_peak = (MESSAGE_PEAK if self.calibration else MAX_COUNT) if self.is_read else 0
-        integers = rules.integers(gain, all(x.exact for x in grids), drive, peaks, message_peak)
+        if rules.scales_states_apart:  # an overflow that lowered the gain must give them room too
+            room = rules.gain(grids, peaks, math.inf) / rules.gain(grids, peaks, self.most_gain)
+            peaks = {state: peak * room for state, peak in peaks.items()}
+        exact = all(grid.exact for grid in grids)
+        integers = rules.integers(gain, exact, drive, peaks, message_peak, self.promised_scale)
         if rules.is_too_coarse(integers) and not self.calibration:
             raise ModelError(
                 f"{name}: its threshold is too small beside its largest possible input "
                 "to be told from zero.\nCompile with calibration data."
             )
-        if self.promised_scale is not None:
-            shift = round(math.log2(integers.scale / self.promised_scale))
-            if shift < 0:
-                raise ModelError(f"{name}: its weights are too large beside its voltage.")
-            integers = replace(integers, message_shift=shift)
         return IntegerLayer(integers, projections, tuple(parts), correction, gain)
 
     def _floored_away(self, projection: Projection) -> float:

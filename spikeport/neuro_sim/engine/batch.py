@@ -41,6 +41,7 @@ def run_batch(
     run = _Run(graph, samples, listed)
     jobs = []
     for team, first, end in zip(teams, bounds, bounds[1:], strict=False):
+        team[0].compile_updates(traces)
         team[0].record_into(traces)
         jobs += [(machine, first, end) for machine in team]
 
@@ -88,7 +89,9 @@ class _Run:
                 frames = event_frames(events.places, events.counts, graph.input.size, begin, until)
             else:
                 frames = dense_frames(samples.frames(begin, until))
-            if not machine.run(frames, np.array([begin - first_row, samples.steps, begin]), counts):
+            if not machine.run(
+                frames, np.array([begin - first_row, samples.steps, begin, 0]), counts
+            ):
                 samples.check_counts(frames.floats, begin)
             if self.stop.is_set():
                 break

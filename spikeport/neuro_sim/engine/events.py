@@ -91,7 +91,7 @@ def _scan(frame: Any, size: int, ahead: int, neurons: Any, end: int) -> tuple[in
         first += WORD
     prefetch(frame, first + ahead)
     unseen = bits(last != 0) & (-1 << (first + WORD - size))
-    return append_set_bits(unseen, size - WORD, neurons, end), not anywhere(others, -1)
+    return append_set_bits(unseen, size - WORD, neurons, end), not anywhere(others)
 
 
 @inline

@@ -10,6 +10,7 @@ from spikeport.neuro_sim.engine.layout import (
     COUNTERS,
     MACS,
     OUTPUT_ROW,
+    OVERFLOWS,
     PASS_ROWS,
     STEPS,
     USED_ROWS,
@@ -26,7 +27,7 @@ from spikeport.support.vectors import pointer
 
 @kernel
 def advance(stash: np.ndarray) -> bool:
-    """Run all frames of a stashed Job, and move its clock on.
+    """Run all frames of a stashed Job, and move its clock and its output row on.
 
     Returns False if a spike port gets anything but whole counts, or the team is called off.
     """
@@ -49,6 +50,7 @@ def advance(stash: np.ndarray) -> bool:
             return False
         events.rows[USED_ROWS] += rows
         place[CLOCK] += rows
+    place[OUTPUT_ROW] += total
     return True
 
 
@@ -83,7 +85,7 @@ def _run_pass(job: Job, frames: np.ndarray, first_row: int, rows: int, output_ro
                     )
                 if shared and not wait(team):
                     return False
-                update(plan, index, memory, block, counters)
+                place[OVERFLOWS] += update(plan, index, memory, block, counters)
                 if shared:
                     arrive(team)
                     if not wait(team):

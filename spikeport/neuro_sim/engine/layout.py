@@ -8,22 +8,6 @@ LANES = 16  # 32-bit values in the widest register
 WORD = 64  # neurons that are updated together, and make one word of spike bits
 TILE_WIDTHS = (32, 64, 128)  # the widest keeps its sums in registers on AVX2 and Arm too
 
-# A block of parameters holds these rows, WORD values each. An integer decay is stored as minus
-# the 4096ths that are lost, and a float one as the share that is kept.
-VOLTAGE_DECAY = 0 * WORD
-BIAS = 1 * WORD
-THRESHOLD = 2 * WORD
-RESET_LEVEL = 3 * WORD
-CURRENT_DECAY = 4 * WORD
-CURRENT_BIAS = 5 * WORD
-FLOOR = 6 * WORD
-DIVISOR = 7 * WORD
-INITIAL_CURRENT = 8 * WORD
-INITIAL_VOLTAGE = 9 * WORD
-BLOCK = 10 * WORD
-
-RESET_TO_VALUE, RESET_BY_SUBTRACTION = 0, 1
-NOW, NEXT, BOTH = 0, 1, 2
 DENSE, SPARSE, PACKED, CONVOLUTION = range(4)
 
 # Columns of the counters, kept per sample and layer.
@@ -40,25 +24,21 @@ LAYER = _record(
     "size",
     "first",  # this thread updates the neurons from here
     "end",
-    "state",  # offset into the rows of Memory.state
+    "state",  # offset into Memory.state, where each state has `padded_size` values
+    "states",
+    "padded_size",
     "order",  # offset into Plan.tables of the user's number for each neuron
     "parameters",  # offset into Plan.parameters
-    "parameter_stride",  # BLOCK, or 0 where all neurons share one block
+    "parameter_stride",  # from one WORD of neurons to the next; 0 where all share their values
     "first_projection",
     "end_projection",
     "stage_end",  # the layer after the last one that advances together with this one
     "block_rows",  # how many rows its stage runs at a time
     "pitch",  # the length of a row in Memory.blocks
-    "simple",  # spikes once, resets to a value at once, has no floor
-    "keeps_current",
-    "leaks",
-    "calm",  # a power of two: state smaller than this cannot overflow anything in one step
+    "binary",
     "graded",
     "signed",
-    "reset",
-    "timing",
-    "max_spikes",
-    "message_shift",
+    "fires",
 )
 
 PROJECTION = _record(
@@ -68,6 +48,8 @@ PROJECTION = _record(
     "delay",
     "shift_up",
     "shift_down",
+    "sums",  # the row of Memory.sums to add to: its port's, or SCRATCH
+    "port_sums",
     "weights",  # offset into Plan.weights
     "weight_offset",  # added to each stored weight, so that 0..255 fits int8
     "fan_out",  # this and the next two are offsets into Plan.tables
@@ -115,14 +97,15 @@ class Events(NamedTuple):
 class Memory(NamedTuple):
     """One thread's state, and working space for one block of one layer.
 
-    A team shares the last 3.
+    A team shares all but the first two.
     """
 
-    state: np.ndarray  # rows CURRENT and VOLTAGE
-    sums: np.ndarray  # rows DRIVE and SCRATCH, each laid out as (row, neuron)
-    blocks: np.ndarray  # rows MESSAGES to VOLTAGES, likewise
+    state: np.ndarray
+    sums: np.ndarray  # SCRATCH, then a row a port, each laid out as (row, neuron)
+    blocks: np.ndarray  # MESSAGES, then a row a state, likewise
     words: np.ndarray  # who sent something, laid out as (word, row)
-    outputs: np.ndarray  # per layer: where to record output, current and voltage, or 0
+    outputs: np.ndarray  # per layer: where to record the output and each state, or 0
+    updates: np.ndarray  # per layer: the address of its compiled update
 
 
 class Team(NamedTuple):
@@ -139,14 +122,13 @@ class Job(NamedTuple):
     memory: Memory
     team: Team
     frames: Frames
-    place: np.ndarray  # CLOCK, STEPS and OUTPUT_ROW
+    place: np.ndarray  # CLOCK, STEPS, OUTPUT_ROW and OVERFLOWS
     counts: np.ndarray
 
 
 USED_ROWS, HISTORY_ROWS, PASS_ROWS = range(3)
 # CLOCK rows of samples of STEPS steps came before; the first frame's results go to OUTPUT_ROW.
-CLOCK, STEPS, OUTPUT_ROW = range(3)
-CURRENT, VOLTAGE = range(2)
-DRIVE, SCRATCH = range(2)  # all zero between uses
-# A simple layer leaves out MESSAGES, and one whose state is not recorded leaves out the others.
-MESSAGES, CURRENTS, VOLTAGES = range(3)
+CLOCK, STEPS, OUTPUT_ROW, OVERFLOWS = range(4)
+SCRATCH, FIRST_PORT = range(2)  # all zero between uses
+# A binary layer leaves out MESSAGES, and one whose state is not recorded leaves out the others.
+MESSAGES, FIRST_STATE = range(2)

@@ -6,6 +6,7 @@ import numpy as np
 
 from spikeport.graph import Graph
 from spikeport.neuro_sim.engine import layout
+from spikeport.neuro_sim.engine.codegen import compiled
 from spikeport.neuro_sim.engine.kernel import advance
 from spikeport.neuro_sim.engine.layout import LANES, WORD, Events, Frames, Job, Memory, Team
 from spikeport.neuro_sim.engine.packing import aligned_zeros, pack
@@ -55,15 +56,22 @@ class Machine:
         )
         # A convolution's last vector may reach past the end.
         block = int((layers["pitch"] * layers["block_rows"]).max()) + LANES
-        self.memory: Memory = Memory(
-            state=aligned_zeros(2 * packed.state_size, dtype).reshape(2, -1),
-            sums=aligned_zeros(2 * block, dtype).reshape(2, -1),
-            blocks=leader.memory.blocks
-            if leader
-            else aligned_zeros(3 * block, dtype).reshape(3, -1),
-            words=leader.memory.words if leader else np.empty(block // LANES, np.int64),
-            outputs=leader.memory.outputs if leader else np.zeros((len(layers), 3), np.int64),
-        )
+        ports = max(len(each.neuron.ports) for each in graph.populations)
+        results = 1 + int(layers["states"].max())
+        state = aligned_zeros(packed.state_size, dtype)
+        sums = aligned_zeros((1 + ports) * block, dtype).reshape(-1, block)
+        if leader:
+            self.memory: Memory = leader.memory._replace(state=state, sums=sums)
+        else:
+            self.memory = Memory(
+                state,
+                sums,
+                blocks=aligned_zeros(results * block, dtype).reshape(-1, block),
+                words=np.empty(block // LANES, np.int64),
+                outputs=np.zeros((len(layers), results), np.int64),
+                updates=np.zeros(len(layers), np.int64),
+            )
+        self._updates = packed.updates
         alone = Team(0, np.zeros((members, _APART), np.int64), np.zeros(1, np.int64))
         self.team: Team = leader.team._replace(member=member) if leader else alone
         self._traces: Mapping[str, Trace] = {}
@@ -78,6 +86,12 @@ class Machine:
         for name, trace in traces.items():
             for column, array in enumerate(trace.arrays().values()):
                 self.memory.outputs[self.layer_of[name], column] = array.ctypes.data
+
+    def compile_updates(self, traces: Mapping[str, Trace]) -> None:
+        """Before a run. An update that records its states is another function."""
+        for name, update in self._updates.items():
+            traced = name in traces and bool(traces[name].states)
+            self.memory.updates[self.layer_of[name]] = compiled(update, traced)
 
     def job(self, frames: Frames, place: np.ndarray, counts: np.ndarray) -> Job:
         return Job(self.plan, self.events, self.memory, self.team, frames, place, counts)
@@ -110,11 +124,11 @@ class Machine:
         self.events.rows[layout.USED_ROWS] = len(sent)
 
     def state_of(self, name: str) -> tuple[np.ndarray, np.ndarray]:
-        """A view of a layer's current and voltage, and the user's number for each of its
-        columns.
-        """
-        first, order = self.plan.layers["state"][self.layer_of[name]], self.orders[name]
-        return self.memory.state[:, first : first + order.size], order
+        """A view of a layer's states, and the user's number for each of its columns."""
+        layer, order = self.plan.layers[self.layer_of[name]], self.orders[name]
+        shape = layer["states"], layer["padded_size"]
+        states = self.memory.state[layer["state"] :][: shape[0] * shape[1]].reshape(shape)
+        return states[:, : order.size], order
 
 
 def _frames(**arrays: np.ndarray) -> Frames:

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from spikeport.neuro_sim.engine.layout import CURRENTS, VOLTAGES, Events, Memory, Plan
+from spikeport.neuro_sim.engine.layout import FIRST_STATE, Events, Memory, Plan
 from spikeport.support.jit import inline
 from spikeport.support.vectors import at_address, pointer, row_of
 
@@ -45,7 +45,7 @@ def write_outputs(
     output_row: int,
 ) -> None:
     """The element types are those of `result.output_dtype`."""
-    addresses = pointer(memory.outputs, 3 * index)
+    addresses = row_of(memory.outputs, index)
     if not addresses[0]:
         return
     layer = plan.layers[np.uint64(index)]
@@ -53,7 +53,7 @@ def write_outputs(
     order = pointer(plan.tables, layer.order)
     starts = pointer(events.starts, index * events.starts.shape[1] + first_row)
     skip = output_row * size
-    if layer.max_spikes == 1:
+    if layer.binary:
         spikes = pointer(at_address(addresses[0], np.int8), skip)
         _write_spikes(spikes, size, order, starts, pointer(events.neurons, 0), rows)
     elif layer.graded:
@@ -64,10 +64,10 @@ def write_outputs(
             pointer(at_address(addresses[0], np.int16), skip), size, order, starts, events, rows
         )
 
-    if addresses[1]:
-        for column, kept in ((1, CURRENTS), (2, VOLTAGES)):
-            trace = pointer(at_address(addresses[column], memory.state), skip)
-            block = row_of(memory.blocks, kept)
+    for state in range(layer.states):
+        if addresses[1 + state]:
+            trace = pointer(at_address(addresses[1 + state], memory.state), skip)
+            block = row_of(memory.blocks, FIRST_STATE + state)
             for row in range(rows):
                 for neuron in range(size):
                     trace[row * size + order[neuron]] = block[row * layer.pitch + neuron]

@@ -2,7 +2,7 @@
 
 import math
 import weakref
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -10,18 +10,17 @@ import numpy as np
 from spikeport.graph import (
     Convolution,
     Dense,
-    Firing,
     Graph,
-    IntegerPopulation,
-    Population,
+    Neurons,
     Program,
     Projection,
     Sparse,
+    Weights,
 )
-from spikeport.graph.program import DECAY_UNITY, STATE_LIMIT, STATE_SHIFT
 from spikeport.neuro_sim.engine import layout
 from spikeport.neuro_sim.engine.layout import LANES, TILE_WIDTHS, WORD, Plan
 from spikeport.neuro_sim.engine.runs import runs_of
+from spikeport.neuro_sim.engine.specialize import Update, specialize
 from spikeport.support.errors import ModelError
 
 _CACHE_LINE = 64
@@ -35,6 +34,7 @@ class Packed:
     plan: Plan
     state_size: int
     orders: dict[str, np.ndarray]  # for each node, the user's number of each neuron
+    updates: dict[str, Update]
 
 
 _packed: weakref.WeakKeyDictionary[Graph, dict[Any, Packed]] = weakref.WeakKeyDictionary()
@@ -84,6 +84,8 @@ class _Packer:
     def __init__(self, graph: Graph, member: int, members: int) -> None:
         self.graph, self.member, self.members = graph, member, members
         self.integer = isinstance(graph, Program)
+        self.target = graph.target if isinstance(graph, Program) else None
+        self.updates: dict[str, Update] = {}
         self.weights = _Pool(np.int8 if self.integer else np.float32)
         self.parameters = _Pool(np.int32 if self.integer else np.float32)
         self.tables = _Pool(np.int32)
@@ -98,31 +100,33 @@ class _Packer:
         layers = np.zeros(len(self.index), layout.LAYER)
         port = self.graph.input
         _fill(layers[0], size=port.size, graded=port.graded, signed=port.signed)
-        projections = np.zeros(len(self.graph.projections), layout.PROJECTION)
-        done = state = 0
+        records: list[dict[str, int]] = []
+        state = 0
         for stage in self.graph.stages():
             block_rows = self._block_rows(stage)
             for population in stage:
-                incoming = self.graph.incoming(population.name)
+                first_record = len(records)
+                for projection in self.graph.incoming(population.name):
+                    records += self._records(projection)
                 _fill(
                     layers[self.index[population.name]],
                     first=self._own(population.name).start,
                     end=self._own(population.name).stop,
                     state=state,
                     order=self.tables.add(self.orders[population.name]),
-                    first_projection=done,
-                    end_projection=done + len(incoming),
+                    first_projection=first_record,
+                    end_projection=len(records),
                     stage_end=self.index[stage[-1].name] + 1,
                     block_rows=block_rows,
                     pitch=_pitch(population.size),
                     **self._neurons(population),
                 )
-                state += round_up(population.size, WORD)
-                for projection in incoming:
-                    _fill(projections[done], **self._projection(projection))
-                    done += 1
+                state += round_up(population.size, WORD) * len(population.neuron.states)
+        projections = np.zeros(len(records), layout.PROJECTION)
+        for record, fields in zip(projections, records, strict=True):
+            _fill(record, **fields)
         pools = self.weights.join(), self.tables.join(), self.parameters.join()
-        return Packed(Plan(layers, projections, *pools), state, self.orders)
+        return Packed(Plan(layers, projections, *pools), state, self.orders, self.updates)
 
     def _own(self, name: str) -> slice:
         """This member's neurons: whole tiles, and whole pixels."""
@@ -147,38 +151,49 @@ class _Packer:
         kernels = (p.weights for p in incoming if isinstance(p.weights, Convolution))
         return next((kernel.output_shape[0] for kernel in kernels), 1)
 
-    def _neurons(self, population: Any) -> dict[str, int]:
-        firing = population.firing or Firing()
-        rows = _integer_rows(population) if self.integer else _float_rows(population)
-        if firing.reset == "none":
-            rows[layout.RESET_LEVEL] = np.zeros(())
-        shared = all(row.ndim == 0 for row in rows.values())
-        blocks = 1 if shared else round_up(population.size, WORD) // WORD
+    def _neurons(self, population: Neurons) -> dict[str, int]:
+        update, rows = specialize(population, self.target)
+        self.updates[population.name] = update
+        words = 1 if update.shared else round_up(population.size, WORD) // WORD
         # The lanes past the last neuron repeat real ones. Their spikes are dropped.
-        order = np.resize(self.orders[population.name], blocks * WORD).reshape(blocks, WORD)
-        table = np.zeros((blocks, layout.BLOCK), self.parameters.dtype)
-        for offset, row in rows.items():
-            table[:, offset : offset + WORD] = row[order] if row.ndim else row
-        no_floor = np.all(population.floor <= (-STATE_LIMIT if self.integer else -np.inf))
-        keeps_nothing, keeps_all = (-DECAY_UNITY, 0) if self.integer else (0, 1)
-        to_value = firing.reset == "value"
+        order = np.resize(self.orders[population.name], words * WORD).reshape(words, WORD)
+        table = np.zeros((words, len(rows), WORD), self.parameters.dtype)
+        for number, row in enumerate(rows):
+            table[:, number] = row[order] if row.ndim else row
         return {
             "size": population.size,
+            "padded_size": round_up(population.size, WORD),
+            "states": len(population.neuron.states),
             "parameters": self.parameters.add(table),
-            "parameter_stride": 0 if shared else layout.BLOCK,
-            "simple": int(population.binary and to_value and firing.timing == "now" and no_floor),
-            "keeps_current": int(np.any(rows[layout.CURRENT_DECAY] != keeps_nothing)),
-            "leaks": int(np.any(rows[layout.VOLTAGE_DECAY] != keeps_all)),
-            "calm": _calm_limit(population) if self.integer else 0,
+            "parameter_stride": 0 if update.shared else table[0].size,
+            "binary": population.binary,
             "graded": population.graded,
-            "reset": layout.RESET_TO_VALUE if to_value else layout.RESET_BY_SUBTRACTION,
-            "timing": {"now": layout.NOW, "next": layout.NEXT, "both": layout.BOTH}[firing.timing],
-            "max_spikes": 0 if population.graded else firing.max_spikes,
-            "message_shift": population.message_shift if self.integer else 0,
+            "fires": population.fires,
         }
 
-    def _projection(self, projection: Projection) -> dict[str, int]:
-        weights = projection.weights
+    def _records(self, projection: Projection) -> list[dict[str, int]]:
+        """The kernels' weights are bytes, so wider ones are delivered a byte at a time."""
+        weights, port_sums = projection.weights, layout.FIRST_PORT + projection.port
+        shift_up, shift_down = max(projection.exponent, 0), max(-projection.exponent, 0)
+        fan_out = weights.fan_out()[self.orders[projection.source]]
+        common = {
+            "source": self.index[projection.source],
+            "graded": self.graph.node(projection.source).graded,
+            "delay": projection.delay,
+            # A negative exponent floors this projection's own sum, so that must be formed apart.
+            "sums": layout.SCRATCH if shift_down else port_sums,
+            "port_sums": port_sums,
+        }
+        records = []
+        if self.integer and not _fits_a_byte(weights.values):
+            high = self._synapses(projection, replace(weights, values=weights.values >> 8))
+            uncounted = self.tables.add(np.zeros_like(fan_out))
+            records.append(common | high | {"shift_up": shift_up + 8, "fan_out": uncounted})
+            weights = replace(weights, values=weights.values & 255)
+        last = {"shift_up": shift_up, "shift_down": shift_down, "fan_out": self.tables.add(fan_out)}
+        return [*records, common | self._synapses(projection, weights) | last]
+
+    def _synapses(self, projection: Projection, weights: Weights) -> dict[str, int]:
         sources, targets = self.orders[projection.source], self.orders[projection.target]
         offset = _weight_offset(weights.values) if self.integer else 0
         own = self._own(projection.target)
@@ -196,15 +211,7 @@ class _Packer:
             fields = self._convolution(weights, sources, own, offset)
         else:
             fields = self._sparse(Sparse.from_matrix(weights.to_matrix()), projection, offset)
-        return fields | {
-            "source": self.index[projection.source],
-            "graded": self.graph.node(projection.source).graded,
-            "delay": projection.delay,
-            "shift_up": max(projection.exponent, 0),
-            "shift_down": max(-projection.exponent, 0),
-            "weight_offset": offset,
-            "fan_out": self.tables.add(weights.fan_out()[sources]),
-        }
+        return fields | {"weight_offset": offset}
 
     def _dense(
         self, weights: Dense, sources: np.ndarray, targets: np.ndarray, offset: int
@@ -277,46 +284,12 @@ def _fill(record: np.void, **fields: int) -> None:
         record[name] = value
 
 
+def _fits_a_byte(values: np.ndarray) -> bool:
+    offset = _weight_offset(values)
+    return bool(values.min(initial=0) >= offset - 128 and values.max(initial=0) <= offset + 127)
+
+
 def _weight_offset(values: np.ndarray) -> int:
     if values.max(initial=0) > 127:
         return 128
     return -127 if values.min(initial=0) < -128 else 0
-
-
-def _calm_limit(population: IntegerPopulation) -> int:
-    """Below this, state times decay fits 32 bits, and input, current, voltage and bias fit 24."""
-    keeps_current = np.any(population.current_decay < DECAY_UNITY - 1)
-    decay = max(population.voltage_decay.max(), population.current_decay.max() * keeps_current) + 1
-    return 2 ** min(21, 31 - int(decay).bit_length())
-
-
-def _integer_rows(population: IntegerPopulation) -> dict[int, np.ndarray]:
-    threshold = population.threshold << STATE_SHIFT
-    inclusive = population.firing is not None and population.firing.inclusive
-    return {
-        layout.VOLTAGE_DECAY: -population.voltage_decay,
-        layout.BIAS: population.bias,
-        layout.THRESHOLD: threshold - int(inclusive),
-        layout.CURRENT_DECAY: -1 - population.current_decay,
-        layout.RESET_LEVEL: population.reset_level,
-        layout.FLOOR: population.floor,
-        layout.DIVISOR: threshold,
-        layout.INITIAL_CURRENT: population.initial_current,
-        layout.INITIAL_VOLTAGE: population.initial_voltage,
-    }
-
-
-def _float_rows(population: Population) -> dict[int, np.ndarray]:
-    threshold = population.threshold.astype(np.float32)
-    inclusive = population.firing is not None and population.firing.inclusive
-    return {
-        layout.VOLTAGE_DECAY: population.voltage_keep,
-        layout.BIAS: population.voltage_bias,
-        layout.THRESHOLD: np.nextafter(threshold, np.float32("-inf")) if inclusive else threshold,
-        layout.CURRENT_DECAY: population.current_keep,
-        layout.CURRENT_BIAS: population.current_bias,
-        layout.RESET_LEVEL: population.reset_level,
-        layout.FLOOR: population.floor,
-        layout.DIVISOR: threshold,
-        layout.INITIAL_VOLTAGE: population.initial_voltage,
-    }

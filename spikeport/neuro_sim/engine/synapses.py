@@ -4,15 +4,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from spikeport.neuro_sim.engine.arithmetic import shift_down, shift_up
 from spikeport.neuro_sim.engine.events import read_frame
 from spikeport.neuro_sim.engine.layout import (
     CONVOLUTION,
     DENSE,
-    DRIVE,
     LANES,
     PACKED,
-    SCRATCH,
     TILE_WIDTHS,
     Events,
     Memory,
@@ -37,6 +34,9 @@ from spikeport.support.vectors import (
 _NARROW, _MEDIUM, _WIDE = TILE_WIDTHS
 _ROWS_IN_16_BITS = 256  # 256 * -128 and 256 * 127 both fit int16
 _EVENTS_AHEAD = 2
+
+shift_up = by_arithmetic(lambda values, by: values << by, lambda values, by: values)
+shift_down = by_arithmetic(lambda values, by: values >> by, lambda values, by: values)
 
 
 class _Route(NamedTuple):
@@ -225,7 +225,7 @@ def deliver(
     rows: int,
     step: int,
 ) -> int:
-    """Add what arrives in `rows` rows to the DRIVE block, and return the number of operations.
+    """Add what arrives in `rows` rows to its port's sums, and return the number of operations.
 
     Any `unread` input frames are read on the way, where the arithmetic hides the wait for memory.
     """
@@ -244,8 +244,7 @@ def deliver(
     starts = pointer(events.starts, place)
     plains = pointer(events.plain, place)
     silent_rows = projection.delay - step  # their spikes would come from before the sample
-    # A negative exponent floors this projection's own sum, so that must be formed apart.
-    sums = row_of(memory.sums, SCRATCH if projection.shift_down else DRIVE)
+    sums = row_of(memory.sums, projection.sums)
     operations = 0
     for row in range(-1 if len(unread) else 0, rows):
         if row + 1 < len(unread):
@@ -271,7 +270,7 @@ def deliver(
                 operations += route.fan_out[neurons[event]] * spikes
 
     if projection.shift_down:
-        drive = row_of(memory.sums, DRIVE)
+        drive = row_of(memory.sums, projection.port_sums)
         for first in range(0, rows * pitch, LANES):
             total = load(sums, first, LANES)
             store(

@@ -22,7 +22,6 @@ from spikeport.references.lava.install import lava_folder
 from spikeport.support.errors import BackendError
 
 _WORKER = Path(__file__).parent / "worker" / "main.py"
-_QUANTITIES = ("output", "current", "voltage")
 _POLL_SECONDS = 0.02
 _GRACE_SECONDS = 5
 
@@ -36,8 +35,8 @@ def run_lava(program: Program, inputs: np.ndarray, traces: dict[str, Trace]) -> 
         run_worker(folder)
         for index, population in enumerate(program.populations):
             recorded = np.load(folder / f"layer{index}.npy", mmap_mode="r")
-            for quantity, array in traces[population.name].arrays().items():
-                array[...] = recorded[_QUANTITIES.index(quantity)].reshape(array.shape)
+            for row, array in enumerate(traces[population.name].arrays().values()):
+                array[...] = recorded[row].reshape(array.shape)
 
 
 def run_worker(folder: Path) -> None:

@@ -4,13 +4,14 @@
 
 import json
 import math
+import runpy
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from lava.magma.core.decorator import implements, requires, tag
 from lava.magma.core.model.py.model import PyLoihiProcessModel
-from lava.magma.core.model.py.ports import PyOutPort, PyRefPort
+from lava.magma.core.model.py.ports import PyInPort, PyOutPort, PyRefPort
 from lava.magma.core.model.py.type import LavaPyType
 from lava.magma.core.model.sub.model import AbstractSubProcessModel
 from lava.magma.core.process.ports.ports import InPort, OutPort, RefPort
@@ -19,10 +20,9 @@ from lava.magma.core.process.variable import Var
 from lava.magma.core.resources import CPU
 from lava.magma.core.sync.protocols.loihi_protocol import LoihiProtocol
 from lava.proc.dense.process import DelayDense, Dense
-from lava.proc.lif.models import AbstractPyLifModelFixed
 from lava.proc.lif.process import LIF
 from lava.proc.sparse.process import DelaySparse, Sparse
-from scipy.sparse import csr_matrix
+from scipy.sparse import csr_matrix, vstack
 
 Spec = dict[str, Any]
 
@@ -68,39 +68,38 @@ class Model(AbstractProcess):
     def _restore_on_reset(self, *variables: Var) -> None:
         self._rest += [(each, np.broadcast_to(each.init, each.shape).copy()) for each in variables]
 
+    def state_variables(self, name: str) -> list[Var]:
+        """Those that hold a layer's states, in the order of its neuron's definition."""
+        layer, spec = self.layers[name], self.specs[name]
+        if spec["process"]:
+            return [layer.u, layer.v]
+        return [layer.states] if spec["neuron"]["states"] else []
+
     def _add_layer(self, spec: Spec, arrays: Any) -> Any:
         size = math.prod(spec["shape"])
-
-        def values(register: str) -> np.ndarray:
-            value = spec[register]
-            return np.full(size, arrays[value] if isinstance(value, str) else value, np.int32)
-
-        at_rest = {
-            "u": values("initial_current"),
-            "v": values("initial_voltage"),
-            "bias_mant": values("bias_mantissa"),
+        parameters = {
+            name: np.full(size, arrays[value] if isinstance(value, str) else value, np.int32)
+            for name, value in spec["parameters"].items()
         }
-        if not spec["stock"]:
-            layer = Neurons(
-                spec,
-                du=values("current_decay"),
-                dv=values("voltage_decay"),
-                vth=values("threshold"),
-                bias_exp=values("bias_exponent"),
-                reset_level=values("reset_level"),
-                floor=values("floor"),
-                **at_rest,
-            )
-            self._restore_on_reset(layer.u, layer.v, layer.steps_to_wait)
-            return layer
+        if spec["process"]:
+            return self._add_lif(spec, parameters, size)
+        layer = Neurons(spec, parameters, size)
+        self._restore_on_reset(layer.states, layer.steps_to_wait)
+        return layer
 
+    def _add_lif(self, spec: Spec, parameters: dict[str, np.ndarray], size: int) -> LIF:
+        at_rest = {
+            "u": parameters["initial_current"],
+            "v": parameters["initial_voltage"],
+            "bias_mant": parameters["bias_mantissa"],
+        }
         held_back = spec["start"] > 0 and any(each.any() for each in at_rest.values())
         layer = LIF(
             shape=(size,),
-            du=spec["current_decay"],
-            dv=spec["voltage_decay"],
-            vth=spec["threshold"],
-            bias_exp=values("bias_exponent"),
+            du=spec["parameters"]["current_decay"],
+            dv=spec["parameters"]["voltage_decay"],
+            vth=spec["parameters"]["threshold"],
+            bias_exp=parameters["bias_exponent"],
             **({} if held_back else at_rest),
         )
         self._restore_on_reset(layer.u, layer.v)
@@ -113,10 +112,13 @@ class Model(AbstractProcess):
         key = spec["arrays"]
         weights = arrays[f"{key}.weights"].astype(np.int32)
         if spec["sparse"]:
-            shape = (*layer.a_in.shape, *sender.shape)
+            shape = (*layer.s_out.shape, *sender.shape)
             weights = csr_matrix(
                 (weights, arrays[f"{key}.indices"], arrays[f"{key}.indptr"]), shape
             )
+        if (ports := layer.a_in.size // layer.s_out.size) > 1:
+            blocks = [weights * (port == spec["port"]) for port in range(ports)]
+            weights = csr_matrix(vstack(blocks)) if spec["sparse"] else np.vstack(blocks)
         options = {name: spec[name] for name in ("weight_exp", "num_message_bits")}
         if spec["delay"]:
             kind = DelaySparse if spec["sparse"] else DelayDense
@@ -175,61 +177,49 @@ class StarterModel(PyLoihiProcessModel):
 
 
 class Neurons(AbstractProcess):
-    """LIF dynamics with a firing rule that no stock process has. A chip needs microcode for it."""
+    """Neurons that no stock process has. A chip needs microcode for them.
 
-    def __init__(self, spec: Spec, **variables: np.ndarray) -> None:
-        super().__init__(firing=spec["firing"], message_shift=spec["message_shift"])
-        shape = variables["v"].shape
-        self.a_in = InPort(shape=shape)
-        self.s_out = OutPort(shape=shape)
+    Their input ports lie end to end in `a_in`, and their states in `states`.
+    """
+
+    def __init__(self, spec: Spec, parameters: dict[str, np.ndarray], size: int) -> None:
+        neuron = spec["neuron"]
+        super().__init__(neuron=neuron, parameters=parameters)
+        at_rest = [parameters[f"initial_{name}"] for name in neuron["states"]]
+        states = np.concatenate(at_rest or [np.zeros(size, np.int32)])
+        self.a_in = InPort(shape=(len(neuron["ports"]) * size,))
+        self.s_out = OutPort(shape=(size,))
+        self.states = Var(shape=states.shape, init=states)
         self.steps_to_wait = Var(shape=(1,), init=spec["start"])
-        for name, values in variables.items():
-            setattr(self, name, Var(shape=shape, init=values))
 
 
 @implements(proc=Neurons, protocol=LoihiProtocol)
 @requires(CPU)
 @tag("fixed_pt")
-class NeuronsModel(AbstractPyLifModelFixed):
-    """Current and voltage are Lava's own; only the spike and the reset are added."""
+class NeuronsModel(PyLoihiProcessModel):
+    """Runs the neuron's list of operations, by the rules in arithmetic.py."""
 
-    s_out: PyOutPort = LavaPyType(PyOutPort.VEC_DENSE, np.int32, precision=24)
-    du: np.ndarray = LavaPyType(np.ndarray, np.int32, precision=12)
-    dv: np.ndarray = LavaPyType(np.ndarray, np.int32, precision=12)
-    vth: np.ndarray = LavaPyType(np.ndarray, np.int32, precision=17)
-    reset_level: np.ndarray = LavaPyType(np.ndarray, np.int32, precision=24)
-    floor: np.ndarray = LavaPyType(np.ndarray, np.int32, precision=24)
+    a_in: PyInPort = LavaPyType(PyInPort.VEC_DENSE, np.int32)
+    s_out: PyOutPort = LavaPyType(PyOutPort.VEC_DENSE, np.int32)
+    states: np.ndarray = LavaPyType(np.ndarray, np.int32)
     steps_to_wait: np.ndarray = LavaPyType(np.ndarray, np.int32)
 
+    def __init__(self, proc_params: Any) -> None:
+        super().__init__(proc_params)
+        arithmetic = runpy.run_path(str(Path(__file__).with_name("arithmetic.py")))
+        self.evaluate, self.rules = arithmetic["evaluate"], arithmetic["INTEGER"]
+
     def run_spk(self) -> None:
-        activation = self.a_in.recv()
+        neuron, (size,) = self.proc_params["neuron"], self.s_out.shape
+        sums, states = self.a_in.recv().reshape(-1, size), self.states.reshape(-1, size)
         if self.steps_to_wait[0] > 0:
             self.steps_to_wait[0] -= 1
-            self.s_out.send(np.zeros_like(self.v))
+            self.s_out.send(np.zeros(size, np.int32))
             return
-        before = self.v.copy()
-        self.scale_bias()
-        self.subthr_dynamics(activation)
-        firing = self.proc_params["firing"]
-        spikes = self.fire(firing, before) if firing else None
-        self.v[:] = np.clip(self.v, self.floor, self.max_uv_val - 1)
-        self.s_out.send(spikes if firing else self.v >> self.proc_params["message_shift"])
-
-    def fire(self, firing: Spec, before: np.ndarray) -> np.ndarray:
-        threshold = self.vth << self.vth_shift
-
-        def spikes_at(voltage: np.ndarray) -> np.ndarray:
-            if firing["max_spikes"] > 1:
-                return np.clip(voltage // threshold, 0, firing["max_spikes"])
-            past = voltage >= threshold if firing["inclusive"] else voltage > threshold
-            return past.astype(np.int32)
-
-        def reset_by(spikes: np.ndarray) -> np.ndarray:
-            if firing["reset"] == "value":
-                return np.where(spikes > 0, self.reset_level, self.v)
-            return self.v - spikes * self.reset_level if firing["reset"] == "subtract" else self.v
-
-        compared = self.v if firing["timing"] == "now" else reset_by(spikes_at(before))
-        spikes = spikes_at(compared)
-        self.v[:] = compared if firing["timing"] == "next" else reset_by(spikes)
-        return spikes
+        given = self.proc_params["parameters"] | dict(zip(neuron["ports"], sums, strict=True))
+        given |= dict(zip(neuron["states"], states, strict=False))
+        widened = {name: values.astype(np.int64) for name, values in given.items()}
+        values = self.evaluate(neuron["operations"], self.rules, widened)
+        for state, number in zip(states, neuron["updates"], strict=False):
+            state[:] = values[number]
+        self.s_out.send(np.full(size, values[neuron["message"]], np.int32))

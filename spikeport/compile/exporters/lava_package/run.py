@@ -96,7 +96,8 @@ def main() -> None:
 
     last = model.specs[model.graph["output"]]
     output = collected.T.reshape(samples, period, *last["shape"])[:, model.latency :]
-    output = output.astype(np.int16) if last["firing"] else output / last["message_scale"]
+    graded = last["neuron"]["sends"] in ("events", "values")
+    output = output / last["message_scale"] if graded else output.astype(np.int16)
     scores = scores_of(readout, output.reshape(samples, steps, -1))
     np.savez_compressed(
         arguments.outputs, output=output, scores=scores, predictions=scores.argmax(axis=1)

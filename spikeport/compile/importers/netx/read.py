@@ -32,8 +32,7 @@ from spikeport.support.errors import ModelError
 from spikeport.support.files import PathLike, reading
 from spikeport.support.hdf5 import read_tree
 from spikeport.support.schema import entry
-from spikeport.targets.netx import change_on_loading
-from spikeport.targets.retime import MAX_LAVA_DELAY
+from spikeport.targets.netx import NETX, change_on_loading
 
 _FEEDBACK_KEYS = {"dense_rec": "weight_rec", "recurrent": "recWeight"}
 _KINDS = ("input", "dense", *_FEEDBACK_KEYS, "conv", "flatten")
@@ -174,9 +173,9 @@ class _Chain:
     def _delays(self, name: str, delays: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
         if delays.shape not in ((), (1,), shape[:1], shape[1:], shape) or delays.min() < 0:
             raise ModelError(f"its delays are negative, or do not fit weights of shape {shape}.")
-        if delays.max() > MAX_LAVA_DELAY:
-            self.notes.append(f"{name}: delays are clipped to {MAX_LAVA_DELAY}, as in netx.")
-        steps = np.minimum(delays, MAX_LAVA_DELAY).astype(int)
+        if delays.max() > NETX.max_delay:
+            self.notes.append(f"{name}: delays are clipped to {NETX.max_delay}, as in netx.")
+        steps = np.minimum(delays, NETX.max_delay).astype(int)
         # A vector is per target if it can be, and otherwise per source.
         return np.broadcast_to(steps[:, None] if steps.shape == shape[:1] else steps, shape)
 

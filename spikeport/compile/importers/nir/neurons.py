@@ -11,7 +11,7 @@ from spikeport.compile.importers.nir.sources import SOURCES, Standard
 from spikeport.compile.importers.stored import numbers
 from spikeport.compile.model_record import RECORD, restored
 from spikeport.graph import Firing, Population
-from spikeport.graph.structure import Reset
+from spikeport.neurons.lif import Reset
 from spikeport.support.errors import SpikeportError, check_choice
 from spikeport.support.schema import entry
 

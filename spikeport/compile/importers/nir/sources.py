@@ -10,7 +10,7 @@ from scipy.special import lambertw
 from spikeport.compile.importers.nir.equations import ROUNDING, Equations, Step
 from spikeport.compile.importers.nir.structure import FlatGraph
 from spikeport.graph import MAX_COUNT, Firing
-from spikeport.graph.structure import Reset
+from spikeport.neurons.lif import Reset
 from spikeport.support.errors import ModelError
 
 SNNTORCH_DT = 1e-4

@@ -31,7 +31,9 @@ def check_import(network: Network, frames: np.ndarray, activity: Activity) -> di
         if population.name in seen:
             sent[population.name] = seen[population.name]
     # The clock is ours, so the module cannot say what it sent.
-    for population in sorted(network.populations, key=lambda each: each.name != CLOCK):
+    for population in sorted(
+        network.populations_of(Population, "The check"), key=lambda each: each.name != CLOCK
+    ):
         trace = respond(population, drive_of(network, population.name, sent))
         ours = trace.output.reshape(*frames.shape[:2], -1)
         theirs = sent.setdefault(population.name, ours)

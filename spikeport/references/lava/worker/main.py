@@ -1,7 +1,7 @@
 """The Lava worker: python main.py FOLDER [LAVA_FOLDER]. It imports nothing of spikeport.
 
-It runs FOLDER/package on FOLDER/inputs.npy, and writes layerN.npy, shaped (output, current or
-voltage; samples; steps; neurons). It is alone in its folder because Lava runs every file beside
+It runs FOLDER/package on FOLDER/inputs.npy, and writes layerN.npy, shaped (the output, then
+each state; samples; steps; neurons). It is alone in its folder because Lava runs every file beside
 a process's own.
 """
 
@@ -51,7 +51,9 @@ def watch_actors(folder: Path, stopping: threading.Event) -> None:
         end_everything()
 
 
-def define_probe() -> Any:
+@functools.cache
+def define_probe(count: int) -> Any:
+    """A process that reads so many variables. Lava wants each port declared in its model."""
     from lava.magma.core.decorator import implements, requires, tag
     from lava.magma.core.model.py.model import PyLoihiProcessModel
     from lava.magma.core.model.py.ports import PyInPort, PyRefPort
@@ -61,25 +63,24 @@ def define_probe() -> Any:
     from lava.magma.core.resources import CPU
     from lava.magma.core.sync.protocols.loihi_protocol import LoihiProtocol
 
+    ports = [f"variable{number}" for number in range(count)]
+
     class Probe(AbstractProcess):
         """Records a layer into a mapped file, since Var.get moves one value at a time."""
 
-        def __init__(self, layer: Any, **settings: Any) -> None:
+        def __init__(self, layer: Any, variables: list[Any], **settings: Any) -> None:
             super().__init__(**settings)
-            self.s_in = InPort(shape=layer.v.shape)
-            self.u = RefPort(shape=layer.v.shape)
-            self.v = RefPort(shape=layer.v.shape)
+            self.s_in = InPort(shape=layer.s_out.shape)
             layer.s_out.connect(self.s_in)
-            self.u.connect_var(layer.u)
-            self.v.connect_var(layer.v)
+            for name, variable in zip(ports, variables, strict=True):
+                setattr(self, name, RefPort(shape=variable.shape))
+                getattr(self, name).connect_var(variable)
 
     @implements(proc=Probe, protocol=LoihiProtocol)
     @requires(CPU)
     @tag("fixed_pt")
     class ProbeModel(PyLoihiProcessModel):
         s_in: PyInPort = LavaPyType(PyInPort.VEC_DENSE, np.int32)
-        u: PyRefPort = LavaPyType(PyRefPort.VEC_DENSE, np.int32)
-        v: PyRefPort = LavaPyType(PyRefPort.VEC_DENSE, np.int32)
 
         def __init__(self, proc_params: Any) -> None:
             super().__init__(proc_params)
@@ -96,9 +97,12 @@ def define_probe() -> Any:
             return bool(0 <= self.step < self.trace.shape[2])
 
         def run_post_mgmt(self) -> None:
-            self.trace[:, self.sample, self.step] = self.sent, self.u.read(), self.v.read()
+            values = np.concatenate([self.sent, *(getattr(self, name).read() for name in ports)])
+            self.trace[:, self.sample, self.step] = values.reshape(len(self.trace), -1)
 
-    globals()["ProbeModel"] = ProbeModel  # Lava looks for it in the module
+    for name in ports:
+        setattr(ProbeModel, name, LavaPyType(PyRefPort.VEC_DENSE, np.int32))
+    globals()[f"ProbeModel{count}"] = ProbeModel  # Lava looks for it in the module
     return Probe
 
 
@@ -116,13 +120,15 @@ def main(folder: Path, lava_folders: list[str]) -> None:
     period = steps + max(spec["start"] for spec in model.specs.values())
     progress = folder / "progress"
     progress.write_bytes(bytes(8))
-    probe = define_probe()
     probes = []
     for index, (name, layer) in enumerate(model.layers.items()):
         file = folder / f"layer{index}.npy"
-        np.lib.format.open_memmap(file, "w+", np.int32, (3, samples, steps, *layer.v.shape))
-        start = model.specs[name]["start"]
-        probes.append(probe(layer, file=file, progress=progress, period=period, start=start))
+        spec, variables = model.specs[name], model.state_variables(name)
+        shape = 1 + len(spec["neuron"]["states"]), samples, steps, *layer.s_out.shape
+        np.lib.format.open_memmap(file, "w+", np.int32, shape)
+        timing = {"period": period, "start": spec["start"]}
+        probe = define_probe(len(variables))
+        probes.append(probe(layer, variables, file=file, progress=progress, **timing))
 
     stopping = threading.Event()
     watcher = threading.Thread(target=watch_actors, args=(folder, stopping), daemon=True)
