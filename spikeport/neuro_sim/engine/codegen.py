@@ -13,7 +13,7 @@ from numba.core.compiler_lock import global_compiler_lock
 from numba.core.registry import cpu_target
 from numba.extending import intrinsic
 
-from spikeport.neuro_sim.engine.instructions import FLOAT32, INT32, INT64, Instructions
+from spikeport.neuro_sim.engine.instructions import FLOAT32, INT32, INT64, Instructions, zeros
 from spikeport.neuro_sim.engine.layout import (
     FIRST_PORT,
     FIRST_STATE,
@@ -147,7 +147,7 @@ class _Builder:
         for row, name in enumerate(self.update.ports, start=FIRST_PORT):
             home = self._at(self.sums, place, row, self.block)
             sums[name] = self.builder.load(home, align=1)
-            self.builder.store(self.instructions.vector(None), home, 1)
+            self.builder.store(zeros(self.instructions.vector), home, 1)
         return sums
 
     def _constants(self, first: ir.Value) -> dict[int, ir.Value]:

@@ -30,9 +30,9 @@ class Instructions:
         return self.broadcast((kind or self.vector).element(value))
 
     def broadcast(self, scalar: ir.Value) -> ir.Value:
-        blank = ir.VectorType(scalar.type, self.lanes)(ir.Undefined)
+        blank = zeros(ir.VectorType(scalar.type, self.lanes))
         first = self.builder.insert_element(blank, scalar, INT32(0))
-        return self.builder.shuffle_vector(first, blank, ir.VectorType(INT32, self.lanes)(None))
+        return self.builder.shuffle_vector(first, blank, zeros(ir.VectorType(INT32, self.lanes)))
 
     def number(self, value: ir.Value) -> ir.Value:
         if not _is_mask(value):
@@ -44,7 +44,7 @@ class Instructions:
         if _is_mask(value):
             return value
         compare = self.builder.icmp_signed if self.integer else self.builder.fcmp_unordered
-        return compare("!=", value, self.vector(None))
+        return compare("!=", value, zeros(self.vector))
 
     def _arithmetic(self, name: str, left: ir.Value, right: ir.Value) -> ir.Value:
         instruction = getattr(self.builder, name if self.integer else f"f{name}")
@@ -121,7 +121,7 @@ class Instructions:
         exact = self._wide_product(value, factor)
         raised = self.add(exact, self.constant((1 << bits) - 1, exact.type))
         return self._narrowed(
-            self.where(self.greater(exact.type(None), exact), raised, exact), bits
+            self.where(self.greater(zeros(exact.type), exact), raised, exact), bits
         )
 
     def _wide_product(self, left: ir.Value, right: ir.Value) -> ir.Value:
@@ -155,6 +155,11 @@ class Instructions:
         self.count(WRAPS, self.builder.or_(above, below))
         raised = self.where(below, self.add(value, span), value)
         return self.where(above, self.subtract(value, span), raised)
+
+
+def zeros(kind: ir.VectorType) -> ir.Value:
+    """In one word. llvmlite would write out each lane, which takes longer than compiling."""
+    return ir.values.FormattedConstant(kind, "zeroinitializer")
 
 
 def _is_mask(value: ir.Value) -> bool:
