@@ -1,5 +1,6 @@
 """Each operation of a neuron as LLVM instructions on a vector of neurons."""
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -157,9 +158,10 @@ class Instructions:
         return self.where(above, self.subtract(value, span), raised)
 
 
-def zeros(kind: ir.VectorType) -> ir.Value:
-    """In one word. llvmlite would write out each lane, which takes longer than compiling."""
-    return ir.values.FormattedConstant(kind, "zeroinitializer")
+@functools.cache
+def zeros(kind: ir.VectorType) -> ir.Constant:
+    """Made once, since llvmlite takes longer to write out its lanes than LLVM to compile them."""
+    return kind(None)
 
 
 def _is_mask(value: ir.Value) -> bool:
