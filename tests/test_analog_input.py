@@ -3,7 +3,6 @@
 import json
 import logging
 import runpy
-from dataclasses import replace
 from types import SimpleNamespace
 
 import numpy as np
@@ -14,7 +13,6 @@ from torch import nn
 
 import spikeport as sp
 from spikeport.compile.dequantize import dequantize
-from spikeport.compile.ports import port_for
 from spikeport.data.samples import checked_frames
 from spikeport.graph import Dense, Input, Network, Population, Projection
 from spikeport.train import LI, LIF, QuantizationAware
@@ -92,10 +90,8 @@ def test_sizes_and_offsets_cost_no_precision(mean, deviation, calibrated, exampl
 def test_an_outlier_costs_the_other_samples_little(size, place, calibrated, caplog):
     module, draw = sensors([0.0] * 8, [1.0] * 8)
     example = draw(60)
-    network = sp.from_torch(module, example.clone().index_fill(0, torch.tensor(3), 0.5))
     example[place] = size
-    if not calibrated:
-        network = replace(network, input=port_for(network.input, example.numpy()))
+    network = sp.from_torch(module, example)
     with caplog.at_level(logging.WARNING, "spikeport"):
         program = sp.quantize(network, example if calibrated else None)
     assert error(program, module, draw(50)) < 0.03

@@ -27,7 +27,7 @@ _MOST_STEPS = 2**16  # of all samples together; more would add time, but no prec
 _FEWEST_SAMPLES, _FEWEST_STEPS = 16, 128
 _WINDOW = 25
 _GROUPS = 8
-_STANDARD_ERRORS = 1
+_AMPLE_STEPS = 2**12  # of all samples together
 _RATE_TOLERANCE = 0.05  # a firing rate that is off by this share doubles a layer's error
 
 
@@ -103,6 +103,13 @@ class Calibration:
         spikes = _by_group(theirs)
         tolerance = _RATE_TOLERANCE * spikes + np.sqrt(spikes) + 1
         return np.asarray(errors * (1 + ((_by_group(ours) - spikes) / tolerance) ** 2))
+
+    def is_clearly_less(self, errors: np.ndarray, others: np.ndarray) -> bool:
+        """On little data, by more than the groups' scatter explains."""
+        gains = others - errors
+        if len(self.in_float[self.name]) * self.steps >= _AMPLE_STEPS:
+            return bool(gains.mean() > 0)
+        return bool(gains.mean() > gains.std(ddof=1) / np.sqrt(gains.size))
 
     @cached_property
     def _float_windows(self) -> np.ndarray:
@@ -190,9 +197,3 @@ def _relative(errors: np.ndarray, sums: np.ndarray) -> np.ndarray:
         for x in (errors, sums)
     )
     return np.asarray(missed / (size.sum() or 1))
-
-
-def clearly_less(errors: np.ndarray, others: np.ndarray) -> bool:
-    """By more than the groups' scatter explains."""
-    gains = others - errors
-    return bool(gains.mean() > _STANDARD_ERRORS * gains.std(ddof=1) / np.sqrt(gains.size))

@@ -9,7 +9,7 @@ import numpy as np
 
 from spikeport.compile.quantize import statistics
 from spikeport.compile.quantize.bounds import HEADROOM, MESSAGE_PEAK, Peaks, Sender, bound_drive
-from spikeport.compile.quantize.calibration import Calibration, clearly_less
+from spikeport.compile.quantize.calibration import Calibration
 from spikeport.compile.quantize.grids import Grid, Layout, align, grids_for, in_tiers
 from spikeport.compile.quantize.layer import IntegerLayer, Rounded, integer_projections
 from spikeport.compile.quantize.neuron_rules import NeuronRules
@@ -122,6 +122,7 @@ class LayerSearch:
 
     def _best_of(self, tried: list[tuple[Draft, list[Nearest]]]) -> IntegerLayer:
         """The threshold moves only for a clear gain. One by chance would not carry over."""
+        assert self.calibration is not None
         errors = [self._errors(self._assemble(*each)) for each in tried]
         place = int(np.argmin([each.sum() for each in errors]))
         least, best, boost = errors[place], tried[place], 1.0
@@ -131,7 +132,7 @@ class LayerSearch:
                 start = boost
                 while True:
                     trial = self._errors(self._assemble(*best, boost * factor))
-                    if not clearly_less(trial, least):
+                    if not self.calibration.is_clearly_less(trial, least):
                         break
                     least, boost = trial, boost * factor
                 if boost != start:
