@@ -38,7 +38,7 @@ from spikeport.cnn_edge.recordings import read_labelled
 from spikeport.energy.costs import load_costs
 from spikeport.graph import Dense, Input, Network, Population, Projection, linear
 from spikeport.support.hdf5 import read_tree, write_tree
-from spikeport.targets.target import load_target
+from spikeport.targets.catalog import load_target
 
 ODD = [
     0,

@@ -15,7 +15,7 @@ from spikeport.compile.quantize.rounding import Feedback
 from spikeport.compile.quantize.statistics import Moments
 from spikeport.graph import Dense, Input, Network, Population, Projection
 from spikeport.neuro_sim.run import run
-from spikeport.targets.target import weight_bits
+from spikeport.targets.rules import weight_bits
 from spikeport.train import LI, LIF, QuantizationAware
 from tests.importing.helpers import spikes, strong
 from tests.test_engine import seeds

@@ -10,7 +10,7 @@ import spikeport as sp
 from spikeport.compile.quantize.proof import proved_layers
 from spikeport.graph import Dense, Firing, Input, Network, Population, Projection, Readout
 from spikeport.neuro_sim.run import run
-from spikeport.targets.target import load_target
+from spikeport.targets.catalog import load_target
 
 pytestmark = pytest.mark.filterwarnings("error::spikeport.SpikeportWarning")
 

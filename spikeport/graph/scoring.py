@@ -34,7 +34,8 @@ def reduced(readout: Any, output: np.ndarray, first_step: int) -> np.ndarray:
         output = ACTIVATIONS[readout.each_step](output.astype(np.float64))
     if readout.weights is not None:
         output = output * np.asarray(readout.weights)[first_step:][: output.shape[1], None]
-    wide = np.float64 if output.dtype.kind == "f" else np.int64
+    # Floats keep their precision, so that sums which tie in torch tie here.
+    wide = output.dtype if output.dtype.kind == "f" else np.int64
     return np.asarray(REDUCTIONS[readout.over_time].reduce(output, axis=1, dtype=wide))
 
 

@@ -13,18 +13,14 @@ from spikeport.graph import (
     IntegerNeurons,
     Program,
     Projection,
+    Target,
     check_program,
 )
 from spikeport.graph.target import UNSPECIFIED
 from spikeport.support.files import PathLike
+from spikeport.targets.catalog import load_target
 from spikeport.targets.loihi2 import LOIHI2
-from spikeport.targets.target import (
-    Target,
-    broken_rules,
-    is_stock,
-    load_target,
-    weight_bits,
-)
+from spikeport.targets.rules import broken_rules, is_stock, weight_bits
 
 
 @dataclass(frozen=True)

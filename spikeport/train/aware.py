@@ -12,12 +12,11 @@ from spikeport.compile.quantize.quantize import prepare
 from spikeport.compile.quantize.quantizer import Quantizer
 from spikeport.compile.quantize.search import LayerSearch
 from spikeport.data.samples import checked_frames
-from spikeport.graph import Network, Program, encoding
+from spikeport.graph import Network, Program, Target, encoding
 from spikeport.simulation import simulate
 from spikeport.support.errors import ModelError
 from spikeport.support.files import PathLike
 from spikeport.support.notes import announce
-from spikeport.targets.target import Target
 from spikeport.train.replay import replay
 from spikeport.train.surrogates import FastSigmoid, Surrogate
 

@@ -25,7 +25,7 @@ from spikeport.neurons import arithmetic
 from spikeport.support.errors import FileError, ModelError
 from spikeport.support.files import PathLike, draft_beside
 from spikeport.targets.retime import Schedule, retime
-from spikeport.targets.target import broken_rules, stock_process
+from spikeport.targets.rules import broken_rules, stock_process
 
 _SOURCE = Path(__file__).parent / "lava_package"
 _COPIED = {

@@ -12,8 +12,9 @@ from spikeport.support.errors import ModelError
 from spikeport.support.files import PathLike
 from spikeport.support.hdf5 import write_tree
 from spikeport.support.notes import announce
+from spikeport.targets.catalog import TARGETS
 from spikeport.targets.netx import USE_TARGET, forward_and_feedback, summed_matrix
-from spikeport.targets.target import TARGETS, broken_rules
+from spikeport.targets.rules import broken_rules
 
 _NEVER_FIRES = 2**18 - 1  # slayer's threshold for a readout; 64 times it is past any voltage
 

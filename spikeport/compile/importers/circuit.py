@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any
@@ -11,7 +11,17 @@ from typing import Any
 import numpy as np
 from scipy.sparse import csc_array
 
-from spikeport.graph import Dense, Input, Network, Population, Projection, Sparse, Weights, linear
+from spikeport.graph import (
+    Dense,
+    FloatNeurons,
+    Input,
+    Network,
+    Population,
+    Projection,
+    Sparse,
+    Weights,
+    linear,
+)
 from spikeport.support.errors import ModelError
 
 CLOCK = "(clock)"
@@ -121,6 +131,12 @@ class Signal:
         wiring = csc_array((np.ones(sources.size), (targets, sources)), shape=(size, self.size))
         return self.through(Sparse.from_matrix(wiring), shape)
 
+    def split(self, shape: tuple[int, ...]) -> list[Signal]:
+        """Its values in turn, as signals of that shape."""
+        places = np.arange(math.prod(shape))
+        firsts = range(0, self.size, places.size)
+        return [self.routed(first + places, places, shape) for first in firsts]
+
     def delayed(self, steps: int) -> Signal:
         """The terms, later. The constant still holds from the first step."""
         return replace(self, terms=tuple(replace(t, delay=t.delay + steps) for t in self.terms))
@@ -138,20 +154,26 @@ class Circuit:
 
     def __init__(self, port: Input) -> None:
         self.port = port
-        self.populations: dict[str, Population] = {}
+        self.populations: dict[str, FloatNeurons] = {}
         self.projections: list[Projection] = []
 
-    def add(self, population: Population, drive: Signal) -> None:
+    def add(self, population: FloatNeurons, drive: Signal) -> None:
         """Add neurons whose input current is `drive`."""
-        bias = population.current_bias + drive.constant
-        self.populations[population.name] = replace(population, current_bias=bias)
-        paths: dict[tuple[str, int], list[Weights]] = {}
-        for term in drive.terms:
-            weights = term.weights or Sparse.diagonal(np.ones(drive.size))
-            paths.setdefault((term.source, term.delay), []).append(weights)
-        for (source, delay), parallel in paths.items():
+        self.add_to_ports(population, {0: drive})
+
+    def add_to_ports(self, population: FloatNeurons, drives: Mapping[int, Signal]) -> None:
+        paths: dict[tuple[str, int, int], list[Weights]] = {}
+        for port, drive in drives.items():
+            population = population.with_drive(drive.constant, port)
+            for term in drive.terms:
+                weights = term.weights or Sparse.diagonal(np.ones(drive.size))
+                paths.setdefault((term.source, term.delay, port), []).append(weights)
+        self.populations[population.name] = population
+        for (source, delay, port), parallel in paths.items():
             for weights in linear.merge_parallel(parallel):
-                self.projections.append(Projection(source, population.name, weights, delay))
+                self.projections.append(
+                    Projection(source, population.name, weights, delay, port=port)
+                )
 
     def add_readout(self, name: str, drive: Signal) -> str:
         """The layer that sends `drive`: its source, or new neurons without state or spikes."""

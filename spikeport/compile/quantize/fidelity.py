@@ -11,7 +11,7 @@ from spikeport.graph import Network, Program
 from spikeport.neuro_sim.result import Overflows, Result
 from spikeport.neuro_sim.run import run
 from spikeport.support.errors import ModelError
-from spikeport.targets.target import weight_bits
+from spikeport.targets.rules import weight_bits
 
 _STEPS_FOR_THE_PORT = 2**10
 _NEAR_TIE = 0.1  # of the usual distance between a sample's highest and lowest score

@@ -11,6 +11,7 @@ from spikeport.compile.quantize.bounds import DriveBound, Peaks
 from spikeport.compile.quantize.grids import Grid
 from spikeport.graph import FloatNeurons, GeneralIntegerPopulation, GeneralPopulation, Target
 from spikeport.graph.program import MAX_WEIGHT_EXPONENT
+from spikeport.neuro_sim.layerwise import step_values
 from spikeport.neuro_sim.result import Trace
 from spikeport.neurons.arithmetic import FLOAT, evaluate
 from spikeport.neurons.bounds import Interval, lasting_bounds, overflows
@@ -65,15 +66,14 @@ class GeneralRules:
         unset = dict.fromkeys(watching.parameters, 0.0)
         trace = run(GeneralPopulation(own.name, own.shape, watching, unset | dict(own.parameters)))
         recorded = [each.reshape(*each.shape[:2], -1) for each in trace.states.values()]
-        states, sums = recorded[: len(neuron.states)], recorded[len(neuron.states) :]
-        sizes = np.zeros(len(neuron.operations))
-        for sample in range(len(trace.output)):
-            given = {port: each[sample] for port, each in zip(neuron.ports, sums, strict=True)}
-            for name, after in zip(neuron.states, states, strict=True):
-                start = np.broadcast_to(own.parameters[initial(name)], own.size)
-                given[name] = np.vstack([start, after[sample, :-1]], dtype=np.float32)
-            sizes = np.maximum(sizes, _sizes(self._values(given)))
-        return _peaks(max(_sizes(sums)), sizes)
+        sums = np.stack(recorded[len(neuron.states) :], axis=2)
+        simple, sizes = GeneralPopulation(own.name, own.shape, neuron, own.parameters), []
+        for sample in range(len(sums)):  # one at a time, since every operation's values are kept
+            states = {name: trace.states[name][sample, None] for name in neuron.states}
+            sizes.append(
+                _sizes(step_values(simple, Trace(trace.output, states), sums[sample, None]))
+            )
+        return _peaks(float(np.abs(sums).max()), np.max(sizes, axis=0))
 
     def _values(self, given: dict[str, np.ndarray]) -> list[np.ndarray]:
         parameters = {name: x.astype(np.float32) for name, x in self.population.parameters.items()}

@@ -9,11 +9,10 @@ import numpy as np
 from spikeport.compile.quantize import registers
 from spikeport.compile.quantize.bounds import DriveBound, Peaks
 from spikeport.compile.quantize.grids import Grid
-from spikeport.graph import FloatNeurons, IntegerPopulation, Population
+from spikeport.graph import FloatNeurons, IntegerPopulation, Population, Target
 from spikeport.graph.program import DECAY_UNITY, MAX_WEIGHT_EXPONENT, STATE_LIMIT, SYNAPTIC_LIMIT
 from spikeport.neuro_sim.result import Trace
 from spikeport.support.errors import ModelError
-from spikeport.targets.target import Target
 
 _STATE_ROOM = STATE_LIMIT / registers.FINER
 _NEAR_LIMIT = STATE_LIMIT * 7 // 8

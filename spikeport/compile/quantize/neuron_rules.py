@@ -11,9 +11,8 @@ import numpy as np
 from spikeport.compile.quantize import general, lif
 from spikeport.compile.quantize.bounds import DriveBound, Peaks
 from spikeport.compile.quantize.grids import Grid
-from spikeport.graph import FloatNeurons, IntegerNeurons, IntegerPopulation, Population
+from spikeport.graph import FloatNeurons, IntegerNeurons, IntegerPopulation, Population, Target
 from spikeport.neuro_sim.result import Trace
-from spikeport.targets.target import Target
 
 Integers = TypeVar("Integers", bound=IntegerNeurons)
 

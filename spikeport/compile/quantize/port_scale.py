@@ -20,8 +20,7 @@ from spikeport.compile.quantize.port_weights import (
     spread_frames,
     strengths,
 )
-from spikeport.graph import MAX_COUNT, Input, Network, linear
-from spikeport.targets.target import Target
+from spikeport.graph import MAX_COUNT, Input, Network, Target, linear
 
 _USUAL_PEAK = 511  # where that is precise enough, the message's other 6 bits are headroom
 _BLIND_PEAK = 1023  # without calibration data, which would show whether fewer bits do

@@ -15,13 +15,13 @@ from spikeport.compile.quantize.port_scale import scaled_port, without_outliers
 from spikeport.compile.quantize.proof import provable_layers
 from spikeport.compile.quantize.quantizer import Quantizer
 from spikeport.data.samples import Samples, is_events
-from spikeport.graph import Input, Network, Program, check_model, check_program
+from spikeport.graph import Input, Network, Program, Target, check_model, check_program
 from spikeport.neuro_sim.result import checked_labels, overflow_warnings
 from spikeport.support.cluster import run_jobs
 from spikeport.support.errors import DataError, ModelError, SpikeportError, SpikeportWarning
 from spikeport.support.files import PathLike
 from spikeport.support.notes import announce
-from spikeport.targets.target import Target, load_target
+from spikeport.targets.catalog import load_target
 
 _FEWEST_FOR_A_BUDGET = 20
 

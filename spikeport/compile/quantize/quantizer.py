@@ -15,12 +15,12 @@ from spikeport.compile.quantize.neuron_rules import rules_for
 from spikeport.compile.quantize.port_weights import with_one_scale
 from spikeport.compile.quantize.search import LayerSearch
 from spikeport.data.samples import Samples, checked_frames
-from spikeport.graph import Input, IntegerPopulation, Network, Program, encoding
+from spikeport.graph import Input, IntegerPopulation, Network, Program, Target, encoding
 from spikeport.neuro_sim.run import run
 from spikeport.support.errors import ModelError
 from spikeport.targets.netx import with_loadable_weights
 from spikeport.targets.retime import retime
-from spikeport.targets.target import Target, broken_rules, check_spike_counts
+from spikeport.targets.rules import broken_rules, check_spike_counts
 
 _MOST_RESCALES = 12
 _RESCALE = 0.6  # the next power of two down, with leeway for grids that shift a little

@@ -10,6 +10,7 @@ from torch.nn import functional
 
 from spikeport.compile.importers.pytorch.subclasses import refuse_other_equations
 from spikeport.graph import MAX_COUNT, Firing
+from spikeport.neurons import Neuron
 from spikeport.support.errors import ModelError
 
 Layout = Literal["step", "time_first", "batch_first", "batch_times_time"]
@@ -36,6 +37,14 @@ class Cell:
     voltages: Callable[[Any], list[Any]] = lambda result: []
     dt: float | None = None
     built_in_batch: tuple[int, int] | None = None  # (samples, steps); -1 for one that is free
+    neuron: Neuron | None = None  # for any but LIF; `firing` is then None
+    ports: tuple[int, ...] = (0,)  # those among which the input's first axis is split
+
+    @property
+    def is_binary(self) -> bool:
+        if self.neuron:
+            return self.neuron.sends == "spikes"
+        return self.firing is not None and self.firing.max_spikes == 1
 
     @property
     def never_resets(self) -> bool:
@@ -65,6 +74,12 @@ def _fires_at_threshold(spike_function: Callable[[Tensor], Tensor]) -> bool:
 
 
 def _own(module: Any) -> Cell:
+    if not _is(module, "spikeport.LIF", "spikeport.LI"):
+        neuron, values = module.definition()
+        ports = tuple(map(neuron.ports.index, module.ports))
+        return Cell(
+            "batch_first", None, values, recurrent=module.recurrent, neuron=neuron, ports=ports
+        )
     firing, parameters = module.describe()
     return Cell("batch_first", firing, parameters, recurrent=module.recurrent)
 
@@ -203,7 +218,7 @@ def _sinabs(module: Any) -> Cell:
 _NORSE = "LIFCell LIF LIFRecurrentCell LIFRecurrent LIFBoxCell LICell LI LILinearCell LIBoxCell"
 _SINABS = "LIF IAF ExpLeak LIFSqueeze IAFSqueeze ExpLeakSqueeze LIFRecurrent IAFRecurrent"
 _SUPPORTED: dict[str, tuple[Callable[[Any], Cell], list[str]]] = {
-    "spikeport": (_own, ["LIF", "LI"]),
+    "spikeport": (_own, ["LIF", "LI", "NeuronLayer"]),
     "snntorch": (_snntorch, ["Leaky", "Synaptic", "RLeaky", "RSynaptic"]),
     "spikingjelly": (_spikingjelly, ["IFNode", "LIFNode", "ParametricLIFNode", "CUBALIFNode"]),
     "norse": (_norse, [*_NORSE.split(), "IAFCell", "IAF"]),

@@ -11,9 +11,8 @@ import numpy as np
 from spikeport.compile.importers.circuit import CLOCK, LayerError
 from spikeport.compile.importers.pytorch.answer import Place
 from spikeport.compile.importers.pytorch.run import Activity
-from spikeport.graph import Network, Population
-from spikeport.neuro_sim.layerwise import drive_of, respond
-from spikeport.neuro_sim.result import Trace
+from spikeport.graph import FloatNeurons, Network
+from spikeport.neuro_sim.layerwise import respond, step_values, sums_of
 
 _TOLERANCE = 1e-4  # of the layer's voltage range; float32 sums in another order differ by less
 _HINT = (
@@ -31,18 +30,18 @@ def check_import(network: Network, frames: np.ndarray, activity: Activity) -> di
         if population.name in seen:
             sent[population.name] = seen[population.name]
     # The clock is ours, so the module cannot say what it sent.
-    for population in sorted(
-        network.populations_of(Population, "The check"), key=lambda each: each.name != CLOCK
-    ):
-        trace = respond(population, drive_of(network, population.name, sent))
+    for population in sorted(network.populations, key=lambda each: each.name != CLOCK):
+        sums = sums_of(network, population.name, sent)
+        trace = respond(population, sums)
         ours = trace.output.reshape(*frames.shape[:2], -1)
         theirs = sent.setdefault(population.name, ours)
         if population.graded:
             differs = ~(np.abs(ours - theirs) <= 10 * _TOLERANCE * np.abs(theirs).max())
         else:
             differs = ours != theirs
+        if differs.any():
             differs &= differs.cumsum(axis=1) == 1
-            differs &= ~_too_close_to_call(population, trace).reshape(differs.shape)
+            differs &= ~_too_close_to_call(population, step_values(population, trace, sums))
         if differs.any():
             step, sample, neuron = np.argwhere(differs.transpose(1, 0, 2))[0]
             at = sample, step, neuron
@@ -71,19 +70,17 @@ def check_answer(network: Network, output: np.ndarray, place: Place, activity: A
         )
 
 
-def _too_close_to_call(population: Population, trace: Trace) -> np.ndarray:
-    """Where the voltage was within rounding of a level at which the number of spikes changes."""
-    assert population.firing and trace.current is not None and trace.voltage is not None
-    current, voltage = (
-        each.reshape(*each.shape[:2], -1) for each in (trace.current, trace.voltage)
-    )
-    rest = np.broadcast_to(population.initial_voltage, voltage[:, :1].shape)
-    before = np.concatenate([rest, voltage[:, :-1]], axis=1)
-    reached = population.voltage_keep * before + current + population.voltage_bias
-    threshold = population.threshold
-    margin = np.abs(reached - threshold)
-    if population.firing.max_spikes > 1:
-        margin = np.abs(reached - np.maximum(np.rint(reached / threshold), 1) * threshold)
-    elif population.firing.timing != "now":
-        margin = np.minimum(margin, np.abs(reached - population.reset_level - threshold))
-    return np.asarray(margin <= _TOLERANCE * np.abs(reached).max(axis=1, keepdims=True))
+def _too_close_to_call(population: FloatNeurons, values: list[np.ndarray]) -> np.ndarray:
+    """Where rounding could have turned one of the neuron's comparisons the other way."""
+    close = np.zeros((), bool)
+    for kind, operands, _ in population.neuron.operations:
+        if kind not in ("greater", "at_least", "quotient"):
+            continue
+        left, right = np.broadcast_arrays(*(values[each] for each in operands))
+        # Counters are exact.
+        if left.ndim < 3 or not (np.any(left % 1) or np.any(right % 1)):
+            continue
+        nearest = np.rint(left / right) * right if kind == "quotient" else right
+        size = np.ptp(left - right, axis=1, keepdims=True) + np.minimum(abs(left), abs(right))
+        close = close | (np.abs(left - nearest) <= _TOLERANCE * size) & (left != 0)
+    return close

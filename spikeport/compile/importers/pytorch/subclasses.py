@@ -9,7 +9,7 @@ from torch import nn
 
 from spikeport.support.errors import ModelError
 
-_NO_EQUATIONS = ("__init__", "__repr__", "extra_repr", "reset_parameters", "train", "describe")
+_NO_EQUATIONS = ("__init__", "__repr__", "extra_repr", "reset_parameters", "train")
 
 
 def has_own_forward(module: nn.Module, known: type[Any]) -> bool:

@@ -36,7 +36,7 @@ from spikeport.compile.importers.pytorch.tape import (
     stamp,
     step_of,
 )
-from spikeport.graph import Convolution, Input, Network, Population
+from spikeport.graph import Convolution, FloatNeurons, GeneralPopulation, Input, Network, Population
 from spikeport.support.errors import ModelError
 
 _INNER_STATE = "the model reads its inner state, which a core cannot send."
@@ -162,7 +162,8 @@ class Tracer:
             received = self.tape.operand(drive, rows)
             if not any(call.reduced for call in received.calls):
                 self._check_arrangement(name, self.tape.shadow(drive), rows)
-            layer = _Layer(self.subject.names[module], cell, tuple(drive.shape[2:]), received)
+            shape = tuple(by_sample_and_step(output, cell, self.samples).shape[2:])
+            layer = _Layer(self.subject.names[module], cell, shape, received)
             self.layers[name] = layer
             self._mark(name, output, cell, rows.step, "output")
             voltages = tensors_in(cell.voltages(result))
@@ -243,21 +244,17 @@ class Tracer:
                 drive += (self.circuit.constant_as_spikes(echo) if waits else echo).delayed(1)
             if not drive.terms:
                 raise ModelError("nothing that it receives can be traced back to the input.")
-            parameters = {
-                key: drive.flat(as_numpy(value)) for key, value in cell.parameters.items()
-            }
-            firing = None if layer.sends == "voltage" else cell.firing
-            if firing is None:
-                parameters |= {"threshold": drive.flat(1), "reset_level": drive.flat(0)}
-            population = Population(name, layer.shape, firing, **parameters)
-            self.circuit.add(population, drive.scaled(as_numpy(cell.gain)))
+            drives = drive.scaled(as_numpy(cell.gain)).split(layer.shape)
+            parameters = {key: drives[0].flat(as_numpy(x)) for key, x in cell.parameters.items()}
+            population = _population(name, layer, parameters)
+            self.circuit.add_to_ports(population, dict(zip(cell.ports, drives, strict=True)))
 
     def _any_of(self, signal: Signal, windows: Convolution, shape: tuple[int, ...]) -> Signal:
         """The maximum of spikes is whether any of them fired."""
         term, *others = signal.terms
         source = self.layers.get(term.source)
-        spikes = source and source.sends == "output" and source.cell.firing
-        if others or term.weights or signal.constant.any() or not spikes or spikes.max_spikes > 1:
+        spikes = source and source.sends == "output" and source.cell.is_binary
+        if others or term.weights or signal.constant.any() or not spikes:
             raise ModelError(
                 "it takes the maximum of currents or counts, which synapses cannot do.\n"
                 "Move the max pooling to just after the neurons, where it is an OR of spikes, "
@@ -272,3 +269,11 @@ class Tracer:
             self.circuit.add(population, signal.through(windows, shape))
             self.pools[key] = Signal.of(name, shape)
         return self.pools[key]
+
+
+def _population(name: str, layer: _Layer, parameters: dict[str, Any]) -> FloatNeurons:
+    if layer.cell.neuron:
+        return GeneralPopulation(name, layer.shape, layer.cell.neuron, parameters)
+    firing = None if layer.sends == "voltage" else layer.cell.firing
+    unused = {"threshold": 1, "reset_level": 0} if firing is None else {}
+    return Population(name, layer.shape, firing, **parameters | unused)

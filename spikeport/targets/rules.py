@@ -1,4 +1,4 @@
-"""What a chip can hold, and the rules that follow from it."""
+"""The rules that a program must keep to run on a target."""
 
 from collections.abc import Iterator
 
@@ -6,19 +6,8 @@ import numpy as np
 
 from spikeport.graph import IntegerNeurons, IntegerPopulation, Program, Target
 from spikeport.support.errors import ModelError
-from spikeport.support.files import PathLike
-from spikeport.support.settings import named_or_read
-from spikeport.targets.generic import GENERIC
-from spikeport.targets.loihi1 import LOIHI1
-from spikeport.targets.loihi2 import LOIHI2
-from spikeport.targets.netx import NETX, is_voltage_probe, netx_problems
+from spikeport.targets.netx import is_voltage_probe, netx_problems
 from spikeport.targets.retime import retime
-
-TARGETS = {each.name: each for each in (LOIHI2, LOIHI1, NETX, GENERIC)}
-
-
-def load_target(target: Target | PathLike) -> Target:
-    return named_or_read(target, TARGETS, "target")
 
 
 def _delays_fit(program: Program, target: Target) -> Iterator[str]:
