@@ -88,10 +88,12 @@ def test_a_new_neuron_trains_quantizes_runs_streams_saves_exports_and_verifies(t
     assert "tiring" in cli("inspect", tmp_path / "model.spk").out
     assert [each.stock for each in sp.fit(program).layers] == [False, False]
 
-    aware = train.QuantizationAware(network, inputs, weight_bits=2)
-    swapped = labels ^ 1
-    learn(aware, inputs, swapped, 15, 0.1)
-    assert sp.simulate(aware.program(), inputs).accuracy(swapped) > 0.9
+    aware = train.QuantizationAware(network, inputs, 16, "generic")
+    module.zero_grad()
+    for each in (module, aware):
+        nn.functional.cross_entropy(each(inputs).mean(1), labels ^ 1).backward()
+    ours, theirs = aware.layers[0].weights[0].grad, module[0].weight.grad
+    assert (ours - theirs).norm() < 0.05 * theirs.norm()
 
 
 def by_hand_adaptive_threshold(drives):

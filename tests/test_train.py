@@ -11,7 +11,7 @@ from torch.nn.utils import parametrizations, prune
 
 import spikeport as sp
 from spikeport.pulses.networks import rate_loss
-from spikeport.train import LI, LIF, FastSigmoid, Rectangle, SpikeLinear
+from spikeport.train import LI, LIF, FastSigmoid, QuantizationAware, Rectangle, SpikeLinear
 
 
 def test_spikes_and_gradients_equal_snntorchs():
@@ -136,3 +136,21 @@ def test_autocast_gives_what_it_gives_in_plain_torch(density, first):
         found = [_spikes_and_gradients(run, module, spikes) for run in (module, in_plain_torch)]
     torch.testing.assert_close(*found)
     assert found[0][0].any()
+
+
+@pytest.mark.parametrize("reset", ["subtract", "zero"])
+@pytest.mark.parametrize("neuron", [snn.Leaky, lambda *x, **named: snn.Synaptic(0.5, *x, **named)])
+def test_fine_tuning_has_snntorchs_gradients_also_with_a_delayed_reset(neuron, reset):
+    torch.manual_seed(0)
+    slope = surrogate.fast_sigmoid(5)
+    module = nn.Sequential(
+        nn.Linear(20, 30), neuron(0.9, spike_grad=slope, reset_mechanism=reset, init_hidden=True)
+    )
+    module[0].weight.data = torch.randn(30, 20) / 4 + 0.04
+    inputs, weighting = (torch.rand(40, 25, 20) < 0.3).float(), torch.randn(30)
+    aware = QuantizationAware(module, inputs)
+    expected = torch.stack([module(frame) for frame in inputs.unbind(1)], dim=1)
+    for spikes in (expected, aware(inputs)):
+        (spikes * weighting).sum().backward()
+    ours, theirs = aware.layers[0].weights[0].grad, module[0].weight.grad
+    assert (ours - theirs).norm() < 0.03 * theirs.norm()
