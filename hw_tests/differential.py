@@ -4,6 +4,7 @@ import sys
 import warnings
 
 import spikeport as sp
+from hw_tests.random_neurons import random_integer_case
 from hw_tests.random_programs import random_case
 
 FIRST_SEED = 100_000  # apart from the seeds of the test suite
@@ -15,7 +16,10 @@ def main(count):
     for number in range(1, count + 1):
         # Only "anything" has every feature, so it gets two thirds of the turns.
         flavour = ["stock", "anything", "anything", "overflow", "anything", "anything"][number % 6]
-        verification = sp.verify(*random_case(FIRST_SEED + number, flavour, samples=2, steps=20))
+        case = random_case(FIRST_SEED + number, flavour, samples=2, steps=20)
+        if number % 5 == 0:
+            flavour, case = "a random step", random_integer_case(FIRST_SEED + number)
+        verification = sp.verify(*case)
         values += verification.comparisons[0].values
         mismatches += not verification.ok
         if not verification.ok:

@@ -29,6 +29,7 @@ import safetensors.torch
 import torch
 
 import spikeport as sp
+from hw_tests.random_neurons import network_of
 from hw_tests.random_programs import random_case
 from hw_tests.test_conformance import two_layers
 from spikeport import cnn_edge, pulses
@@ -37,6 +38,7 @@ from spikeport.cnn_edge.classifier import read_model
 from spikeport.cnn_edge.recordings import read_labelled
 from spikeport.energy.costs import load_costs
 from spikeport.graph import Dense, Input, Network, Population, Projection, linear
+from spikeport.neurons.refractory_lif import refractory_lif
 from spikeport.support.hdf5 import read_tree, write_tree
 from spikeport.targets.catalog import load_target
 
@@ -141,6 +143,12 @@ def good_files(folder):
     """Each reader's file, and what to do with it."""
     rng, (small, inputs) = np.random.default_rng(0), two_layers()
     random_case(17, "anything", sizes=(7,))[0].save(folder / "model.spk")
+    floats, inputs = network_of(refractory_lif, rng, size=7, keep=rng.random(7))
+    floats.save(folder / "float.spk")
+    sp.quantize(floats, inputs[:2], 16, "generic").save(folder / "neurons.spk")
+    (folder / "version1.spk").write_bytes(
+        (Path(__file__).parent / "data/version1.spk").read_bytes()
+    )
     (folder / "recognizer.spk").write_bytes(
         (Path(pulses.__file__).parent / "models/tiny.spk").read_bytes()
     )
@@ -241,7 +249,7 @@ def good_files(folder):
     safetensors.torch.save_file(state, folder / "weights.safetensors")
     (folder / "model.onnx").write_bytes(read_model("default"))
     uses = {
-        "model.spk model.nir model.net": use_model,
+        "model.spk neurons.spk float.spk version1.spk model.nir model.net": use_model,
         "recognizer.spk": use_recognizer,
         "frames.npy events.npz events.bin shd.h5": use_data,
         "pulses.csv pulses.parquet turing.h5 pdw.hdf5": use_pulses,

@@ -9,7 +9,9 @@ from hypothesis import strategies as st
 
 import spikeport as sp
 from hw_tests.random_programs import random_case
+from hw_tests.test_conformance import two_layers
 from spikeport.compile.dequantize import dequantize
+from spikeport.graph import Dense, Input, IntegerPopulation, Projection
 from spikeport.neuro_sim.engine import machine
 from spikeport.neuro_sim.run import run
 from tests.test_engine import seeds
@@ -69,3 +71,59 @@ def test_a_copy_goes_its_own_way(duplicate):
     first.run(inputs[0, :10])
     for stream in (duplicate(first), first):
         assert np.array_equal(list(map(stream.step, inputs[0, 10:])), expected)
+
+
+READOUTS = [
+    "sum",
+    "mean[3:]",
+    "last",
+    "max[-5:-2]",
+    "min[2:-3]",
+    "softmax[4:280]",
+    "mean[-400:290]",
+]
+
+
+@pytest.mark.parametrize("readout", [*READOUTS, sp.Readout(weights=np.linspace(0, 1, 300) ** 2)])
+def test_a_streams_scores_are_the_readout_of_its_steps(readout):
+    program, _ = two_layers()
+    program = replace(program, readout=readout)
+    frames = (np.random.default_rng(0).random((300, 6)) < 0.4).astype(np.uint8)
+    stream = sp.Stream(program)
+    stream.run(frames[::-1])
+    stream.reset()
+    stream.run(frames[:4])
+    for step, frame in enumerate(frames[4:], start=5):
+        stream.step(frame)
+        if step == 20:
+            stream = copy.deepcopy(stream)
+        if step == 300 or (step in (7, 21) and readout in READOUTS):
+            for as_events in (False, True):
+                batch = sp.simulate(program, frames[None, :step], as_events=as_events)
+                np.testing.assert_allclose(stream.scores, batch.scores[0])
+    assert stream.prediction == batch.predictions[0]
+
+
+def test_a_state_from_release_0_1_goes_on_but_has_no_scores():
+    program, inputs = two_layers()
+    first, second = sp.Stream(program), sp.Stream(program)
+    first.run(inputs[0])
+    second.restore({key: x for key, x in first.state().items() if key not in ("total", "recent")})
+    assert np.array_equal(second.run(inputs[1]), first.run(inputs[1]))
+    with pytest.raises(sp.SpikeportError, match="holds no scores"):
+        second.scores  # noqa: B018
+
+
+@pytest.mark.parametrize("by_step", [False, True])
+def test_a_stream_warns_of_saturation_once(by_step):
+    wire = Projection("input", "sum", Dense(np.full((2, 3), 255)), exponent=5)
+    program = sp.Program(
+        Input("input", (3,)), [IntegerPopulation("sum", (2,), None)], [wire], "sum"
+    )
+    stream, frames = sp.Stream(program), np.ones((20, 3), np.uint8)
+    for _ in range(2):
+        with pytest.warns(sp.SpikeportWarning, match="sum: the voltage saturated") as caught:
+            for chunk in frames if by_step else frames.reshape(2, 10, 3):
+                (stream.step if by_step else stream.run)(chunk)
+        assert len(caught) == 1 and stream.overflows["sum"].saturations == 2 * 15
+        stream.reset()

@@ -30,7 +30,9 @@ def command(
             help="Each MODEL is .spk, .nir, .net or FILE.py:FACTORY, which may be an ordinary one.",
         ),
     ],
-    costs: Annotated[str, typer.Option(help="45nm, 45nm-fp32, loihi1 or a TOML file.")] = "45nm",
+    costs: Annotated[
+        str, typer.Option(help="45nm, 45nm-fp32, loihi1, target or a TOML file.")
+    ] = "45nm",
     per: Annotated[str, typer.Option(help="Print means per sample or per step.")] = "sample",
     html: Output = None,
     csv: Output = None,
@@ -49,7 +51,6 @@ def command(
 ) -> None:
     """Run models, count their operations per layer, and price them."""
     import spikeport as sp
-    from spikeport.energy.costs import load_costs
     from spikeport.graph import check_program
     from spikeport.report.energy_tables import energy_blocks
     from spikeport.report.save import as_data, save_reports
@@ -58,7 +59,6 @@ def command(
     if not models:
         raise SpikeportError("Energy is measured by running a model: give MODEL and DATA.")
     check_choice("--per", per, ("sample", "step"))
-    prices = load_costs(costs)
     wanted = {".html": html, ".csv": csv, ".tex": latex, None: plot}
     outputs = {kind: path for kind, path in wanted.items() if path}
     for path in outputs.values():
@@ -75,7 +75,7 @@ def command(
         name = path.name if file_names.count(path.name) == 1 else str(path)
         reports.append(
             sp.energy_report(
-                model, prices, example=inputs, name=name, threads=threads, cluster=cluster
+                model, costs, example=inputs, name=name, threads=threads, cluster=cluster
             )
         )
     checked = None

@@ -1,6 +1,8 @@
 """What each operation costs, with the source of the figures."""
 
+from spikeport.graph import Program
 from spikeport.graph.target import Costs
+from spikeport.support.errors import SpikeportError
 from spikeport.support.files import PathLike
 from spikeport.support.settings import named_or_read
 from spikeport.targets.loihi1 import LOIHI1_PRICES
@@ -17,6 +19,14 @@ TABLES = {
 }
 
 
-def load_costs(costs: Costs | PathLike) -> Costs:
-    """A built-in table by name, or a TOML file with the fields of `Costs`."""
-    return named_or_read(costs, TABLES, "cost table")
+def load_costs(costs: Costs | PathLike, model: object = None) -> Costs:
+    """A built-in table by name, a TOML file with the fields of `Costs`, or "target" for the prices
+    of the target that `model` was compiled for."""
+    if str(costs).lower() != "target":
+        return named_or_read(costs, TABLES, "cost table")
+    if not (isinstance(model, Program) and model.target.prices):
+        raise SpikeportError(
+            "The costs 'target' are for a program whose target has prices: loihi1, or a TOML "
+            f"target with a [prices] table.\nOtherwise choose from {', '.join(TABLES)}."
+        )
+    return model.target.prices

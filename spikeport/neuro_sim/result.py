@@ -86,7 +86,7 @@ class Trace:
         return {"output": self.output} | self.states
 
 
-class Recording(NamedTuple):
+class Tally(NamedTuple):
     """What a back end measures beside the traces. Only the engine sees overflows."""
 
     counts: dict[str, Counts]

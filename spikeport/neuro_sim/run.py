@@ -6,11 +6,11 @@ from typing import Any, Literal
 from spikeport.data.events import Events
 from spikeport.data.samples import Samples
 from spikeport.graph import Graph, check_model
-from spikeport.neuro_sim.result import Recording, Result, Trace, in_model_units
+from spikeport.neuro_sim.result import Result, Tally, Trace, in_model_units
 from spikeport.support.errors import ModelError
 
 Layers = Iterable[str] | Literal["all"]
-Runner = Callable[[Samples, dict[str, Trace]], tuple[Recording, Events | None]]
+Runner = Callable[[Samples, dict[str, Trace]], tuple[Tally, Events | None]]
 
 
 def run(
@@ -25,7 +25,7 @@ def run(
     """`simulate` on the engine, for callers that report overflows themselves."""
     from spikeport.neuro_sim.engine.batch import run_batch  # Numba is slow to import
 
-    def on_engine(samples: Samples, traces: dict[str, Trace]) -> tuple[Recording, Events | None]:
+    def on_engine(samples: Samples, traces: dict[str, Trace]) -> tuple[Tally, Events | None]:
         return run_batch(model, samples, traces, threads, as_events)
 
     return run_with(on_engine, "engine", model, inputs, record, record_state, as_events)
@@ -52,6 +52,6 @@ def run_with(
         raise ModelError("Only the engine lists events, and only for an output layer that spikes.")
     if model.output not in traces and not as_events:
         traces[model.output] = Trace.blank(model, model.output, batch, False)
-    recording, events = runner(samples, traces)
+    tally, events = runner(samples, traces)
     output = events if events is not None else in_model_units(model, traces[model.output].output)
-    return Result(model, backend, output, recording.counts, recording.overflows, recorded, inputs)
+    return Result(model, backend, output, tally.counts, tally.overflows, recorded, inputs)

@@ -9,10 +9,10 @@ import numpy as np
 from spikeport.data.samples import Samples, as_array
 from spikeport.graph import Graph, check_model
 from spikeport.neuro_sim.engine import layout
-from spikeport.neuro_sim.engine.batch import recording_of
+from spikeport.neuro_sim.engine.arguments import written_job
+from spikeport.neuro_sim.engine.batch import tally_of
 from spikeport.neuro_sim.engine.kernel import advance
 from spikeport.neuro_sim.engine.machine import Machine, dense_frames
-from spikeport.neuro_sim.engine.stash import stashed
 from spikeport.neuro_sim.result import Counts, Overflows, Trace, in_model_units, overflow_warnings
 from spikeport.neuro_sim.running import RunningReadout
 from spikeport.support.errors import DataError, SpikeportWarning
@@ -50,7 +50,7 @@ class Stream:
             frame = np.zeros(self._shape, dtype)
             row = frame.view(np.uint8) if dtype is np.bool_ else frame
             job = self._machine.job(dense_frames(row.reshape(1, -1)), self._place, self._counts)
-            self._direct[frame.dtype] = frame, stashed(job), job
+            self._direct[frame.dtype] = frame, written_job(job), job
 
     @property
     def steps(self) -> int:
@@ -60,11 +60,11 @@ class Stream:
     @property
     def counts(self) -> dict[str, Counts]:
         """Each layer's work since the last reset."""
-        return recording_of(self.model, self._counts.copy(), self.steps).counts
+        return tally_of(self.model, self._counts.copy(), self.steps).counts
 
     @property
     def overflows(self) -> dict[str, Overflows]:
-        return recording_of(self.model, self._counts, self.steps).overflows
+        return tally_of(self.model, self._counts, self.steps).overflows
 
     @property
     def scores(self) -> np.ndarray:

@@ -6,7 +6,7 @@ import numpy as np
 
 from spikeport.data.samples import Samples
 from spikeport.graph import Graph, Program, check_program
-from spikeport.neuro_sim.result import Counts, Recording, Result, Trace
+from spikeport.neuro_sim.result import Counts, Result, Tally, Trace
 from spikeport.neuro_sim.run import Layers, run_with
 from spikeport.references.brian import run_brian2
 from spikeport.references.lava.runner import run_lava
@@ -24,7 +24,7 @@ def run_reference(
 ) -> Result:
     program = check_program(model, f"The {backend} back end")
 
-    def fill(samples: Samples, traces: dict[str, Trace]) -> tuple[Recording, None]:
+    def fill(samples: Samples, traces: dict[str, Trace]) -> tuple[Tally, None]:
         frames = samples.checked().astype(np.int16)
         batch = samples.count, samples.steps
         # The counts come from every layer's spikes.
@@ -34,7 +34,7 @@ def run_reference(
         }
         REFERENCES[backend](program, frames, everything)
         sent = {name: trace.output.reshape(*batch, -1) for name, trace in everything.items()}
-        return Recording(_count_from_spikes(program, sent | {program.input.name: frames}), {}), None
+        return Tally(_count_from_spikes(program, sent | {program.input.name: frames}), {}), None
 
     return run_with(fill, backend, program, inputs, record, record_state, as_events)
 

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 from spikeport.energy.account import EnergyAccount
 from spikeport.energy.costs import Costs, load_costs
 from spikeport.energy.measure import measure_energy
+from spikeport.neuro_sim.result import Result
 from spikeport.report.energy_tables import energy_blocks
 from spikeport.support.files import PathLike
 
@@ -42,6 +43,6 @@ def energy_report(
     cluster: Any = None,
 ) -> EnergyReport:
     """Price a Result; or a Program, Network or torch module, by running it on `example`."""
-    prices = load_costs(costs)
+    prices = load_costs(costs, counted.model if isinstance(counted, Result) else counted)
     account = measure_energy(counted, prices, example, name, threads=threads, cluster=cluster)
     return EnergyReport(**vars(account))

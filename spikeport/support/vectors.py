@@ -274,7 +274,7 @@ def hidden(builder: Any, value: Any) -> Any:
 
 
 @intrinsic
-def afresh(typing: Any, source: Any) -> Any:
+def opaque(typing: Any, source: Any) -> Any:
     """The same pointer. LLVM cannot load from it ahead of time, only to run out of registers."""
     return source(source), lambda context, builder, signature, values: hidden(builder, values[0])
 

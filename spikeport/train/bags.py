@@ -6,8 +6,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from spikeport.neuro_sim.engine.events import append_set_bits
 from spikeport.neuro_sim.engine.layout import WORD
+from spikeport.neuro_sim.engine.spike_lists import append_set_bits
 from spikeport.support.jit import kernel
 from spikeport.support.vectors import bits, filled, load, pointer, store
 

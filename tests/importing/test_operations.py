@@ -56,6 +56,8 @@ OTHERS = {
         trained_norm(nn.BatchNorm1d(9), 9),
         nn.Linear(9, 4),
     ],
+    "uneven adaptive pool": lambda: [nn.AdaptiveAvgPool2d((4, 3))],
+    "adaptive pool that enlarges": lambda: [nn.AdaptiveAvgPool2d((7, None))],
     "last axis only": lambda: [nn.Linear(8, 3)],
 }
 

@@ -141,6 +141,13 @@ class Signal:
         """The terms, later. The constant still holds from the first step."""
         return replace(self, terms=tuple(replace(t, delay=t.delay + steps) for t in self.terms))
 
+    def starting_late(self, steps: int) -> Signal:
+        """All of it, later. A bias cannot begin late, but a neuron that always fires can."""
+        if not (steps and self.constant.any()):
+            return self.delayed(steps)
+        ticks = Signal.of(CLOCK, (1,)).through(Dense(self.constant[:, None]), self.shape)
+        return (self.shifted(-self.constant) + ticks).delayed(steps)
+
     def __add__(self, other: Signal) -> Signal:
         if other.size != self.size:
             raise ModelError(f"it adds values of shapes {self.shape} and {other.shape}.")
@@ -186,18 +193,14 @@ class Circuit:
         self.add(Population(name, drive.shape, None, voltage_keep=0), drive)
         return name
 
-    def constant_as_spikes(self, signal: Signal) -> Signal:
-        """A bias cannot begin late, but the spikes of a neuron that fires every step can."""
-        if not signal.constant.any():
-            return signal
-        if CLOCK not in self.populations:
-            port = Signal.of(self.port.name, self.port.shape)
-            ignoring = port.through(Dense(np.zeros((1, port.size))), (1,))
-            self.add(Population(CLOCK, (1,), threshold=0.5, voltage_bias=1), ignoring)
-        ticks = Signal.of(CLOCK, (1,)).through(Dense(signal.constant[:, None]), signal.shape)
-        return signal.shifted(-signal.constant) + ticks
+    def _add_clock(self) -> None:
+        port = Signal.of(self.port.name, self.port.shape)
+        ignoring = port.through(Dense(np.zeros((1, port.size))), (1,))
+        self.add(Population(CLOCK, (1,), threshold=0.5, voltage_bias=1), ignoring)
 
     def network(self, output: str, dt: float | None, notes: list[str]) -> Network:
+        if any(each.source == CLOCK for each in self.projections):
+            self._add_clock()
         needed = {output}
         while more := {p.source for p in self.projections if p.target in needed} - needed:
             needed |= more

@@ -11,9 +11,9 @@ from spikeport.data.events import Events
 from spikeport.data.samples import Samples
 from spikeport.graph import Graph
 from spikeport.neuro_sim.engine import layout
-from spikeport.neuro_sim.engine.helpers import on_threads
 from spikeport.neuro_sim.engine.machine import Machine, dense_frames, event_frames
-from spikeport.neuro_sim.result import Counts, Overflows, Recording, Trace
+from spikeport.neuro_sim.engine.thread_pool import on_threads
+from spikeport.neuro_sim.result import Counts, Overflows, Tally, Trace
 from spikeport.support.errors import SpikeportError
 
 _NEURON_STEPS_WORTH_A_THREAD = 2**22
@@ -29,7 +29,7 @@ _idle: weakref.WeakKeyDictionary[Graph, dict[int, list[Any]]] = weakref.WeakKeyD
 
 def run_batch(
     graph: Graph, samples: Samples, traces: dict[str, Trace], threads: int | None, listed: bool
-) -> tuple[Recording, Events | None]:
+) -> tuple[Tally, Events | None]:
     """Fill `traces`; with `listed`, also give the output layer's spikes as events.
 
     Each team of threads takes some of the samples. The result is the same on any thread count.
@@ -58,13 +58,13 @@ def run_batch(
         if index % members:
             parts[index - index % members][0][..., _OVERFLOWS] += counts[..., _OVERFLOWS]
     counts = np.concatenate([counts for counts, _ in parts[::members]])
-    recording = recording_of(graph, counts, samples.steps)
+    tally = tally_of(graph, counts, samples.steps)
     if not listed:
-        return recording, None
+        return tally, None
     places, spikes = map(np.concatenate, zip(*(x for _, sent in parts for x in sent), strict=True))
     shape = samples.count, samples.steps, *graph.population(graph.output).shape
     order = np.argsort(places, kind="stable")
-    return recording, Events(shape, places[order], spikes[order].astype(np.int32))
+    return tally, Events(shape, places[order], spikes[order].astype(np.int32))
 
 
 class _Run:
@@ -110,15 +110,15 @@ def _take_team(idle: list[Any], graph: Graph, members: int) -> list[Machine]:
     return team
 
 
-def recording_of(graph: Graph, counts: np.ndarray, steps: int) -> Recording:
+def tally_of(graph: Graph, counts: np.ndarray, steps: int) -> Tally:
     """Name the kernel's counters."""
-    recording = Recording({}, {})
+    tally = Tally({}, {})
     overflows = counts[:, :, _OVERFLOWS].sum(axis=0)
     for index, population in enumerate(graph.populations, start=1):
         acs, macs, spikes = counts[:, index, [layout.ACS, layout.MACS, layout.SPIKES]].T
-        recording.counts[population.name] = Counts(acs, macs, spikes, population.size * steps)
-        recording.overflows[population.name] = Overflows(*overflows[index].tolist())
-    return recording
+        tally.counts[population.name] = Counts(acs, macs, spikes, population.size * steps)
+        tally.overflows[population.name] = Overflows(*overflows[index].tolist())
+    return tally
 
 
 def usable_cores() -> int:

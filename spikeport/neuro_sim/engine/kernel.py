@@ -3,7 +3,7 @@
 import numpy as np
 
 from spikeport.graph import MAX_COUNT
-from spikeport.neuro_sim.engine.events import copy_events, make_room, read_frame
+from spikeport.neuro_sim.engine.arguments import read_job
 from spikeport.neuro_sim.engine.layout import (
     ACS,
     CLOCK,
@@ -18,7 +18,7 @@ from spikeport.neuro_sim.engine.layout import (
 )
 from spikeport.neuro_sim.engine.neurons import emit, start_from_rest, update
 from spikeport.neuro_sim.engine.outputs import write_outputs
-from spikeport.neuro_sim.engine.stash import unstash
+from spikeport.neuro_sim.engine.spike_lists import copy_events, make_room, read_frame
 from spikeport.neuro_sim.engine.synapses import deliver
 from spikeport.neuro_sim.engine.team import arrive, wait
 from spikeport.support.jit import inline, kernel
@@ -26,12 +26,12 @@ from spikeport.support.vectors import pointer
 
 
 @kernel
-def advance(stash: np.ndarray) -> bool:
-    """Run all frames of a stashed Job, and move its clock and its output row on.
+def advance(buffer: np.ndarray) -> bool:
+    """Run all frames of the Job in `buffer`, and move its clock and its output row on.
 
     Returns False if a spike port gets anything but whole counts, or the team is called off.
     """
-    job = unstash(stash)
+    job = read_job(buffer)
     plan, events, frames, place = job.plan, job.events, job.frames, job.place
     total = len(frames.bytes) + len(frames.floats) + max(len(frames.bounds) - 1, 0)
     most = 0 if plan.layers[0].graded else MAX_COUNT

@@ -80,7 +80,7 @@ class Frames(NamedTuple):
     counts: np.ndarray
 
 
-class Events(NamedTuple):
+class SpikeLists(NamedTuple):
     """Who sent something, for each layer and row. A row is one step of one sample.
 
     Layer l's events of row r lie from starts[l, r] to starts[l, r + 1]. Where plain[l, r] is set,
@@ -118,7 +118,7 @@ class Job(NamedTuple):
     """All that one call works on. `counts` is laid out as (sample, layer, counter)."""
 
     plan: Plan
-    events: Events
+    events: SpikeLists
     memory: Memory
     team: Team
     frames: Frames

@@ -6,11 +6,11 @@ import numpy as np
 
 from spikeport.graph import Graph
 from spikeport.neuro_sim.engine import layout
+from spikeport.neuro_sim.engine.arguments import written_job
 from spikeport.neuro_sim.engine.codegen import compiled
 from spikeport.neuro_sim.engine.kernel import advance
-from spikeport.neuro_sim.engine.layout import LANES, WORD, Events, Frames, Job, Memory, Team
+from spikeport.neuro_sim.engine.layout import LANES, WORD, Frames, Job, Memory, SpikeLists, Team
 from spikeport.neuro_sim.engine.packing import aligned_zeros, pack
-from spikeport.neuro_sim.engine.stash import stashed
 from spikeport.neuro_sim.result import Trace
 
 # Few enough that a pass's events stay in the second-level cache.
@@ -47,7 +47,7 @@ class Machine:
         room = layers["size"] * capacity + WORD
         starts = np.zeros((len(layers), capacity + 1), np.int64)
         starts[:, 0] = np.cumsum(room) - room
-        self.events = Events(
+        self.events = SpikeLists(
             starts=starts,
             plain=np.zeros(starts.shape, np.uint8),
             neurons=np.empty(room.sum(), np.int32),
@@ -99,7 +99,7 @@ class Machine:
     def run(self, frames: Frames, place: np.ndarray, counts: np.ndarray) -> bool:
         """Returns False, and stops, at a value that is no spike count. See `advance`."""
         job = self.job(frames, place, counts)
-        return bool(advance(stashed(job)))
+        return bool(advance(written_job(job)))
 
     def recent(self, name: str, rows: int) -> tuple[np.ndarray, np.ndarray]:
         """What a node sent in the last rows: places in a flattened (rows, size) array,
@@ -134,7 +134,7 @@ class Machine:
 def _frames(**arrays: np.ndarray) -> Frames:
     views = {name: np.ascontiguousarray(each).view() for name, each in (_NOTHING | arrays).items()}
     for name, view in views.items():
-        # The kernel reads a stashed job as one fixed type.
+        # The kernel reads a written job as one fixed type.
         assert (view.dtype, view.ndim) == (_NOTHING[name].dtype, _NOTHING[name].ndim)
         view.flags.writeable = False  # or Numba would see another type for each mix of the two
     return Frames(**views)

@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 
 from spikeport.neuro_sim.engine.codegen import call_update
-from spikeport.neuro_sim.engine.events import append_set_bits
-from spikeport.neuro_sim.engine.layout import MESSAGES, SPIKES, WORD, Events, Memory, Plan
+from spikeport.neuro_sim.engine.layout import MESSAGES, SPIKES, WORD, Memory, Plan, SpikeLists
+from spikeport.neuro_sim.engine.spike_lists import append_set_bits
 from spikeport.support.jit import inline
 from spikeport.support.vectors import load, pointer, row_of, store
 
@@ -43,7 +43,13 @@ def update(plan: Plan, index: int, memory: Memory, rows: int, counters: Any) -> 
 
 @inline
 def emit(
-    plan: Plan, index: int, events: Events, memory: Memory, first_row: int, rows: int, counters: Any
+    plan: Plan,
+    index: int,
+    events: SpikeLists,
+    memory: Memory,
+    first_row: int,
+    rows: int,
+    counters: Any,
 ) -> None:
     """Turn what `update` left into the layer's events."""
     layer = plan.layers[np.uint64(index)]

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from spikeport.neuro_sim.engine.layout import FIRST_STATE, Events, Memory, Plan
+from spikeport.neuro_sim.engine.layout import FIRST_STATE, Memory, Plan, SpikeLists
 from spikeport.support.jit import inline
 from spikeport.support.vectors import at_address, pointer, row_of
 
@@ -26,7 +26,7 @@ def _write_spikes(frames: Any, size: int, order: Any, starts: Any, neurons: Any,
 
 @inline
 def _write_values(
-    frames: Any, size: int, order: Any, starts: Any, events: Events, rows: int
+    frames: Any, size: int, order: Any, starts: Any, events: SpikeLists, rows: int
 ) -> None:
     neurons, values = pointer(events.neurons, 0), pointer(events.values, 0)
     for row in range(rows):
@@ -38,7 +38,7 @@ def _write_values(
 def write_outputs(
     plan: Plan,
     index: int,
-    events: Events,
+    events: SpikeLists,
     memory: Memory,
     first_row: int,
     rows: int,

@@ -4,20 +4,19 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from spikeport.neuro_sim.engine.events import read_frame
 from spikeport.neuro_sim.engine.layout import (
     CONVOLUTION,
     DENSE,
     LANES,
     PACKED,
     TILE_WIDTHS,
-    Events,
     Memory,
     Plan,
+    SpikeLists,
 )
+from spikeport.neuro_sim.engine.spike_lists import read_frame
 from spikeport.support.jit import by_arithmetic, inline
 from spikeport.support.vectors import (
-    afresh,
     as_pairs,
     convert,
     filled,
@@ -25,6 +24,7 @@ from spikeport.support.vectors import (
     lanes_of,
     load,
     load_like,
+    opaque,
     pointer,
     prefetch,
     row_of,
@@ -54,7 +54,7 @@ class _Route(NamedTuple):
 
 @inline
 def _add_sums(route: _Route, sums: Any, count: int, drive: Any) -> None:
-    widened, drive = convert(sums, np.int32), afresh(drive)
+    widened, drive = convert(sums, np.int32), opaque(drive)
     if route.weight_offset | route.shift_up:
         scaled = (widened + route.weight_offset * count) << route.shift_up
         store(drive, 0, load_like(drive, 0, sums) + scaled)
@@ -97,7 +97,7 @@ def _add_float_rows(
     for event in range(count):
         total += load_like(tile, neurons[event] * lanes_of(like), like)
         synapses += route.fan_out[neurons[event]]
-    store(drive, 0, load_like(afresh(drive), 0, like) + total)
+    store(drive, 0, load_like(opaque(drive), 0, like) + total)
     return synapses
 
 
@@ -218,7 +218,7 @@ def deliver(
     plan: Plan,
     projection: Any,
     layer: Any,
-    events: Events,
+    events: SpikeLists,
     memory: Memory,
     unread: np.ndarray,
     first_row: int,

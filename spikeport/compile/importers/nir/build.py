@@ -142,10 +142,8 @@ class _Builder:
             raise ModelError(
                 f"a delay of {worst:g} s is not a whole number of {self.dt or 1:g} s steps."
             )
-        if steps.any():
-            signal = self.circuit.constant_as_spikes(signal)
         first, *others = (
-            signal.routed(chosen, chosen, signal.shape).delayed(int(delay))
+            signal.routed(chosen, chosen, signal.shape).starting_late(int(delay))
             for delay in np.unique(steps)
             for chosen in [np.flatnonzero(steps == delay)]
         )

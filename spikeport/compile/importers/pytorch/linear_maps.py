@@ -1,14 +1,15 @@
 """Torch's linear layers as maps of a Signal. Each takes the arguments of the torch function."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
+from scipy.sparse import csc_array, eye_array, kron
 from torch import Tensor
 
 from spikeport.compile.importers.circuit import Signal
 from spikeport.compile.importers.pytorch.tape import as_numpy
-from spikeport.graph import Convolution, linear
+from spikeport.graph import Convolution, Sparse, linear
 from spikeport.support.errors import ModelError
 
 
@@ -56,12 +57,23 @@ def _power_pool(
 
 
 def _adaptive_pool(signal: Signal, output_size: Any) -> Signal:
-    window, left_over = np.divmod(signal.shape[1:], output_size)
-    if left_over.any():
-        raise ModelError(
-            f"pooling {signal.shape[1:]} to {output_size} has windows of unequal size."
-        )
-    return _average_pool(signal, tuple(window))
+    channels, *sizes = signal.shape
+    wanted = output_size if isinstance(output_size, Sequence) else [output_size] * len(sizes)
+    outputs = [size if given is None else given for size, given in zip(sizes, wanted, strict=True)]
+    window, left_over = np.divmod(sizes, outputs)
+    if not left_over.any():
+        return _average_pool(signal, tuple(window))
+    matrix = eye_array(channels)
+    for size, count in zip(sizes, outputs, strict=True):
+        matrix = kron(matrix, _adaptive_windows(size, count), "csc")
+    return signal.through(Sparse.from_matrix(matrix), (channels, *outputs))
+
+
+def _adaptive_windows(size: int, count: int) -> csc_array:
+    """Each window takes in every place that its even share of the axis touches."""
+    window, place = np.ogrid[:count, :size]
+    inside = ((place + 1) * count > window * size) & (place * count < (window + 1) * size)
+    return csc_array(inside / inside.sum(axis=1, keepdims=True))
 
 
 def max_pool_windows(

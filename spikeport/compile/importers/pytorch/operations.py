@@ -11,6 +11,10 @@ from spikeport.compile.importers.circuit import Signal
 from spikeport.compile.importers.pytorch import stages
 from spikeport.compile.importers.pytorch.linear_maps import LINEAR_MAPS, max_pool_windows
 from spikeport.compile.importers.pytorch.tape import Call, Rows, Tape, as_numpy
+from spikeport.compile.importers.pytorch.time_convolution import (
+    convolution_over_time,
+    runs_over_time,
+)
 from spikeport.graph import Convolution
 from spikeport.graph.scoring import ACTIVATIONS
 from spikeport.support.errors import ModelError
@@ -47,7 +51,9 @@ class Operations:
         return self._layer(name, args[0], args[1:], kwargs)
 
     def _layer(self, name: str, values: Tensor, options: Any, kwargs: Any) -> Call | None:
-        kind, dimensions = (name[:-2], int(name[-2])) if name[-2:] in ("1d", "2d") else (name, 0)
+        kind, dimensions = (
+            (name[:-2], int(name[-2])) if name[-2:] in ("1d", "2d", "3d") else (name, 0)
+        )
         if kind == "embedding":
             return self._embedding(values, as_numpy(options[0]))
         if kind not in (*LINEAR_MAPS, "max_pool", "batch_norm"):
@@ -57,6 +63,8 @@ class Operations:
         rows = self.tape.rows(self.tape.shadow(values))
         if kind == "batch_norm":
             return self._batch_norm(values, rows, *options, **kwargs)
+        if name in ("conv1d", "conv2d", "conv3d") and runs_over_time(rows):
+            return convolution_over_time(self.tape, rows, values, *options, **kwargs)
         trailing = dimensions + 1
         if rows.axes and rows.axes[-1] >= values.ndim - trailing:
             raise ModelError(f"its `{name}` works across steps or samples.")

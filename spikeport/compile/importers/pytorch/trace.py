@@ -241,7 +241,7 @@ class Tracer:
             if layer.recurrent:
                 echo = layer.recurrent.signal()
                 waits = cell.recurrent_bias_waits
-                drive += (self.circuit.constant_as_spikes(echo) if waits else echo).delayed(1)
+                drive += echo.starting_late(1) if waits else echo.delayed(1)
             if not drive.terms:
                 raise ModelError("nothing that it receives can be traced back to the input.")
             drives = drive.scaled(as_numpy(cell.gain)).split(layer.shape)

@@ -4,10 +4,16 @@ from typing import Any
 
 import numpy as np
 
-from spikeport.neuro_sim.engine.layout import HISTORY_ROWS, LANES, USED_ROWS, WORD, Events, Frames
+from spikeport.neuro_sim.engine.layout import (
+    HISTORY_ROWS,
+    LANES,
+    USED_ROWS,
+    WORD,
+    Frames,
+    SpikeLists,
+)
 from spikeport.support.jit import by_arithmetic, inline
 from spikeport.support.vectors import (
-    afresh,
     anywhere,
     bits,
     convert,
@@ -17,6 +23,7 @@ from spikeport.support.vectors import (
     item_size,
     load,
     lowest_one,
+    opaque,
     pointer,
     prefetch,
     set_positions,
@@ -39,7 +46,7 @@ def _append_by_table(word: int, first_neuron: int, neurons: Any, end: int) -> in
             neurons[end + slot] = first_neuron + lowest_one(word)
             word &= word - 1
     else:
-        cursor, table = end, afresh(pointer(_SET_BITS, 0))
+        cursor, table = end, opaque(pointer(_SET_BITS, 0))
         for shift in range(0, WORD, 8):
             byte = word >> shift & 255
             positions = convert(load(table, (shift * 32 + byte) * 8, 8), np.int32)
@@ -96,7 +103,7 @@ def _scan(frame: Any, size: int, ahead: int, neurons: Any, end: int) -> tuple[in
 
 @inline
 def read_frame(
-    frames: np.ndarray, index: int, events: Events, row: int, least: int, most: int
+    frames: np.ndarray, index: int, events: SpikeLists, row: int, least: int, most: int
 ) -> int:
     """Make one of `frames`, shaped (rows, inputs), the input port's events.
 
@@ -120,7 +127,7 @@ def read_frame(
 
 
 @inline
-def copy_events(frames: Frames, index: int, cursor: int, events: Events, row: int) -> int:
+def copy_events(frames: Frames, index: int, cursor: int, events: SpikeLists, row: int) -> int:
     """Make one row of a list of events the input port's. It begins at `cursor`; returns its end."""
     first_place, end_place = frames.bounds[index], frames.bounds[index + 1]
     starts = pointer(events.starts, row)
@@ -138,7 +145,7 @@ def copy_events(frames: Frames, index: int, cursor: int, events: Events, row: in
 
 
 @inline
-def make_room(events: Events, rows: int) -> int:
+def make_room(events: SpikeLists, rows: int) -> int:
     """The first of `rows` free rows. If need be, those that delays reach move to the front."""
     starts, plain, neurons, values, _ = events
     used = events.rows[USED_ROWS]

@@ -17,41 +17,41 @@ _BYTES = 2048
 _job_types: dict[Any, Any] = {}  # by the type of the state, which decides all others
 
 
-def _slot(context: Any, builder: Any, stash_type: Any, stash: Any, job_type: Any) -> Any:
+def _slot(context: Any, builder: Any, buffer_type: Any, buffer: Any, job_type: Any) -> Any:
     contents = context.get_value_type(job_type)
     assert context.get_abi_sizeof(contents) <= _BYTES
-    data = context.make_array(stash_type)(context, builder, stash).data
+    data = context.make_array(buffer_type)(context, builder, buffer).data
     return builder.bitcast(data, contents.as_pointer())
 
 
 @intrinsic
-def _put(typing: Any, stash: Any, job: Any) -> Any:
+def _put(typing: Any, buffer: Any, job: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
-        builder.store(values[1], _slot(context, builder, stash, values[0], job), align=4)
+        builder.store(values[1], _slot(context, builder, buffer, values[0], job), align=4)
 
-    return types.void(stash, job), emit
+    return types.void(buffer, job), emit
 
 
 @intrinsic
-def unstash(typing: Any, stash: Any) -> Any:
-    job = _job_types[stash.dtype]
+def read_job(typing: Any, buffer: Any) -> Any:
+    job = _job_types[buffer.dtype]
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        return builder.load(_slot(context, builder, stash, values[0], job), align=4)
+        return builder.load(_slot(context, builder, buffer, values[0], job), align=4)
 
-    return job(stash), emit
+    return job(buffer), emit
 
 
 @kernel
-def _fill(stash: np.ndarray, job: Job) -> None:
-    _put(stash, job)
+def _fill(buffer: np.ndarray, job: Job) -> None:
+    _put(buffer, job)
 
 
-def stashed(job: Job) -> np.ndarray:
+def written_job(job: Job) -> np.ndarray:
     """It holds the arrays' addresses, so the caller must keep `job` alive."""
-    stash = np.empty(_BYTES, np.uint8).view(job.memory.state.dtype)
-    element = numba.from_dtype(stash.dtype)
+    buffer = np.empty(_BYTES, np.uint8).view(job.memory.state.dtype)
+    element = numba.from_dtype(buffer.dtype)
     if element not in _job_types:
         _job_types[element] = numba.typeof(job)
-    _fill(stash, job)
-    return stash
+    _fill(buffer, job)
+    return buffer

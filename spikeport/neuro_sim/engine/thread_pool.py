@@ -26,7 +26,7 @@ def on_threads(
 ) -> list[Any]:
     """The calling thread takes the first job. On an error or Ctrl-C, all end soon."""
 
-    def helping(job: Any) -> Any:
+    def guarded(job: Any) -> Any:
         try:
             return work(*job)
         except BaseException:
@@ -34,16 +34,16 @@ def on_threads(
             raise
 
     idle = _idle_in(os.getpid())
-    helpers = [_take(idle) for _ in jobs[1:]]
+    threads = [_take(idle) for _ in jobs[1:]]
     others: list[Future[Any]] = []
     try:
-        for helper, job in zip(helpers, jobs[1:], strict=True):
-            others.append(helper.submit(helping, job))
+        for thread, job in zip(threads, jobs[1:], strict=True):
+            others.append(thread.submit(guarded, job))
         results = [work(*jobs[0]), *(each.result() for each in others)]
     except BaseException:
         call_off()
-        for helper in helpers:
-            helper.shutdown()
+        for thread in threads:
+            thread.shutdown()
         raise
-    idle += helpers
+    idle += threads
     return results
