@@ -9,29 +9,43 @@ from spikeport.train.aware import QuantizationAware
 from spikeport.train.loop import Run
 from spikeport.train.neuron_layer import NeuronLayer
 from spikeport.train.neurons import (
+    ATRLIF,
     LI,
     LIF,
     AdaptiveCurrentLIF,
     AdaptiveThresholdLIF,
+    Delta,
+    GradedReLU,
     Izhikevich,
     RefractoryLIF,
+    ResonateAndFire,
+    Sigma,
+    SigmaDelta,
+    TernaryLIF,
 )
 from spikeport.train.penalty import EnergyMeter
 from spikeport.train.surrogates import FastSigmoid, Rectangle
 from spikeport.train.synapses import SpikeLinear
 
 __all__ = [
+    "ATRLIF",
     "LI",
     "LIF",
     "AdaptiveCurrentLIF",
     "AdaptiveThresholdLIF",
+    "Delta",
     "EnergyMeter",
     "FastSigmoid",
+    "GradedReLU",
     "Izhikevich",
     "NeuronLayer",
     "QuantizationAware",
     "Rectangle",
     "RefractoryLIF",
+    "ResonateAndFire",
     "Run",
+    "Sigma",
+    "SigmaDelta",
     "SpikeLinear",
+    "TernaryLIF",
 ]

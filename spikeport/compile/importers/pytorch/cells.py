@@ -218,7 +218,7 @@ def _sinabs(module: Any) -> Cell:
 _NORSE = "LIFCell LIF LIFRecurrentCell LIFRecurrent LIFBoxCell LICell LI LILinearCell LIBoxCell"
 _SINABS = "LIF IAF ExpLeak LIFSqueeze IAFSqueeze ExpLeakSqueeze LIFRecurrent IAFRecurrent"
 _SUPPORTED: dict[str, tuple[Callable[[Any], Cell], list[str]]] = {
-    "spikeport": (_own, ["LIF", "LI", "NeuronLayer"]),
+    "spikeport": (_own, ["LIF", "LI", "TernaryLIF", "ResonateAndFire", "NeuronLayer"]),
     "snntorch": (_snntorch, ["Leaky", "Synaptic", "RLeaky", "RSynaptic"]),
     "spikingjelly": (_spikingjelly, ["IFNode", "LIFNode", "ParametricLIFNode", "CUBALIFNode"]),
     "norse": (_norse, [*_NORSE.split(), "IAFCell", "IAF"]),
