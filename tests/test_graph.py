@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 import spikeport as sp
 from hw_tests.random_programs import random_case, random_convolution
 from hw_tests.test_conformance import two_layers
-from spikeport.graph import Dense, IntegerPopulation, Population, Projection, Sparse
+from spikeport.graph import Dense, IntegerPopulation, Population, Projection, Sparse, linear
 from spikeport.targets.retime import retime
 from tests.reference import matrix_of
 from tests.test_engine import everything, seeds
@@ -24,6 +24,8 @@ def test_a_convolution_is_torchs(seed, shape):
     weights = random_convolution(np.random.default_rng(seed), shape)
     expected = matrix_of(weights)
     assert np.array_equal(weights.to_matrix().toarray(), expected)
+    values = np.random.default_rng(seed).integers(-9, 9, (2, 3, weights.shape[1])).astype(float)
+    assert np.array_equal(linear.apply(weights, values), values @ expected.T)
     assert np.array_equal(weights.fan_out(), np.count_nonzero(expected, axis=0))
     assert weights.synapses == np.count_nonzero(
         matrix_of(replace(weights, values=weights.values * 0 + 1))

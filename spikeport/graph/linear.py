@@ -12,6 +12,7 @@ from spikeport.graph.weights import MAX_NEURONS
 from spikeport.support.errors import ModelError
 
 _MOST_MADE_DENSE = 2**27
+_PATCH_VALUES = 2**21  # of a convolution's input, gathered at one time
 
 
 def apply(weights: Weights, values: np.ndarray) -> np.ndarray:
@@ -19,7 +20,29 @@ def apply(weights: Weights, values: np.ndarray) -> np.ndarray:
     if isinstance(weights, Dense):
         return values @ weights.values.T
     rows = values.reshape(-1, values.shape[-1])
-    return (weights.to_matrix() @ rows.T).T.reshape(*values.shape[:-1], -1)
+    if isinstance(weights, Sparse):
+        columns = weights.to_matrix() @ rows.T
+    else:
+        columns = _convolve(weights, rows)
+    return np.asarray(columns.T.reshape(*values.shape[:-1], weights.shape[0]))
+
+
+def _convolve(weights: Convolution, rows: np.ndarray) -> np.ndarray:
+    """As (targets, rows): the kernel times the patches of a few target pixels at a time."""
+    dtype, channels = np.result_type(weights.values, rows), weights.input_shape[0]
+    pixels, read = math.prod(weights.input_shape[1:]), weights.pixels_read()
+    images = np.zeros((channels, pixels + 1, len(rows)), dtype)
+    images[:, :pixels] = rows.T.reshape(channels, pixels, len(rows))
+    kernel = weights.values.astype(dtype, copy=False)
+    kernel = kernel.reshape(weights.groups, -1, kernel[0].size)
+    result = np.empty((*kernel.shape[:2], read.shape[1] * len(rows)), dtype)
+    count = max(_PATCH_VALUES // (channels * len(read) * max(len(rows), 1)), 1)
+    for first in range(0, read.shape[1], count):
+        patches = images.take(read[:, first : first + count], axis=1)
+        result[..., first * len(rows) : (first + count) * len(rows)] = kernel @ patches.reshape(
+            weights.groups, kernel.shape[2], -1
+        )
+    return result.reshape(weights.shape[0], len(rows))
 
 
 def largest_by_source(weights: Weights) -> np.ndarray:

@@ -191,6 +191,14 @@ class Convolution(Frozen):
         )
         return source, target, tap
 
+    def pixels_read(self) -> np.ndarray:
+        """The source pixel of each (tap, target pixel). In the padding it is one past the last."""
+        source, target, tap = self.links()
+        shape = self.values[0, 0].size, math.prod(self.output_size)
+        read = np.full(shape, math.prod(self.input_shape[1:]))
+        read[tap, target] = source
+        return read
+
     def by_input_channel(self) -> np.ndarray:
         """The kernel as (input channel, tap, output channel within that input's group)."""
         outputs, inputs = self.values.shape[:2]
