@@ -39,7 +39,7 @@ def frames_for(graph: Graph, frames: np.ndarray) -> np.ndarray:
         if not isinstance(graph, Program):
             return np.ascontiguousarray(frames, np.float32)
         integers = encoding.encode(port, frames)
-        if max(integers.max(), -integers.min()) > MAX_COUNT:
+        if max(integers.max(), -integers.min()) > port.largest_integer:
             raise _out_of_range(port, frames, integers)
         return integers.astype(np.float32, order="C")
     if frames.dtype in (np.bool_, np.uint8):

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
 from spikeport.graph import encoding
 from spikeport.graph.arrays import frozen, set_fields, whole_numbers
 from spikeport.graph.node import Node
+from spikeport.neurons.definition import MAX_COUNT
 from spikeport.support.errors import ModelError
 
 _PLAIN_PEAK = 255
@@ -30,6 +31,8 @@ class Input(Node):
     With `steps`, the model is defined for that number of steps only. If it is `held`, a sample is
     one frame, which arrives at each of them.
     """
+
+    largest_integer: ClassVar[int] = MAX_COUNT  # that a graded value may become
 
     graded: bool = False
     scale: Any = 1.0

@@ -105,7 +105,8 @@ class GeneralIntegerPopulation(Neurons):
     """Neurons of any integer definition, and how they stand for the float neurons `source`.
 
     A float value of one is `gain` at a port, `message_scale` in a message, and its entry in
-    `state_scales` in a state.
+    `state_scales` in a state. `sum_bits` is for native neurons whose sums, and so messages, are
+    wider than the target's others.
     """
 
     neuron: Neuron
@@ -114,6 +115,7 @@ class GeneralIntegerPopulation(Neurons):
     message_scale: float = 1.0
     state_scales: Mapping[str, float] = field(default_factory=dict)
     source: FloatNeurons | None = None
+    sum_bits: int | None = None
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -132,6 +134,8 @@ class GeneralIntegerPopulation(Neurons):
             0 < each < math.inf for each in (self.gain, self.message_scale, *scales.values())
         ):
             raise ModelError(f"{self.name}: its scales must be positive.")
+        if self.sum_bits not in (None, *range(12, 25)) or isinstance(self.sum_bits, float):
+            raise ModelError(f"{self.name}: its sums must have 12 to 24 bits, not {self.sum_bits}.")
         source = self.source
         if source and (source.shape, source.neuron.ports) != (self.shape, self.neuron.ports):
             raise ModelError(f"{self.name}: its float neurons have another shape, or other ports.")
@@ -143,6 +147,11 @@ class GeneralIntegerPopulation(Neurons):
 
 
 IntegerNeurons = IntegerPopulation | GeneralIntegerPopulation
+
+
+def sum_bits(population: Neurons, target: Target) -> int:
+    own = population.sum_bits if isinstance(population, GeneralIntegerPopulation) else None
+    return own or target.sum_bits
 
 
 @dataclass(frozen=True, eq=False, repr=False)

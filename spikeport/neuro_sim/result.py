@@ -8,6 +8,7 @@ import numpy as np
 from spikeport.data.events import Events
 from spikeport.data.samples import as_array
 from spikeport.graph import Graph, Program
+from spikeport.graph.program import sum_bits
 from spikeport.graph.scoring import finished
 from spikeport.support.errors import DataError
 
@@ -194,9 +195,9 @@ def overflow_warnings(overflows: dict[str, Overflows], model: Graph) -> list[str
     """Saturation is left out where calibration saw it, and found that it changed no spike."""
     record = model.metadata.get("quantization")
     harmless = record.get("harmless_saturation", ()) if isinstance(record, dict) else ()
-    bits = model.target.sum_bits if isinstance(model, Program) else 32
     messages = []
     for name, each in overflows.items():
+        bits = sum_bits(model.population(name), model.target) if isinstance(model, Program) else 32
         counts = {
             f"synaptic input left {bits} bits": each.wide_sums,
             "the current wrapped": each.wraps,

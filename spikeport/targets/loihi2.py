@@ -1,6 +1,7 @@
 """Intel's Loihi 2, as Lava presents it."""
 
 from spikeport.graph import Target
+from spikeport.targets.native.catalog import NATIVES
 
 LOIHI2 = Target(
     "loihi2",
@@ -15,5 +16,5 @@ LOIHI2 = Target(
     state_bits=24,
     pipelined=True,
     max_delay=62,
-    native_neurons=("lif",),
+    native_neurons=tuple(dict.fromkeys(each.name for each in NATIVES)),
 )

@@ -6,6 +6,7 @@ import numpy as np
 
 from spikeport.graph import IntegerNeurons, IntegerPopulation, Program, Target
 from spikeport.support.errors import ModelError
+from spikeport.targets.native.catalog import native_of
 from spikeport.targets.netx import is_voltage_probe, netx_problems
 from spikeport.targets.retime import retime
 
@@ -51,15 +52,12 @@ def check_spike_counts(name: str, most: float, target: Target) -> None:
         )
 
 
-def stock_process(population: IntegerNeurons) -> str | None:
-    """The process of Lava's own that expresses these neurons, if there is one."""
-    return "LIF" if isinstance(population, IntegerPopulation) and population.stock else None
-
-
 def is_stock(program: Program, population: IntegerNeurons, target: Target) -> bool:
     """Whether the target runs this layer with no microcode."""
-    native = population.neuron.name in target.native_neurons and stock_process(population)
-    return bool(native) or (target.netx_file and is_voltage_probe(program, population))
+    native = native_of(population)
+    if native and native.name in target.native_neurons and native.holds(population.parameters):
+        return True
+    return target.netx_file and is_voltage_probe(program, population)
 
 
 def _neurons_are_stock(program: Program, target: Target) -> Iterator[str]:

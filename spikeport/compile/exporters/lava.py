@@ -4,6 +4,7 @@ import hashlib
 import json
 import re
 import shutil
+from collections.abc import Mapping
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -20,12 +21,13 @@ from spikeport.graph import (
     encoding,
     scoring,
 )
-from spikeport.graph.program import has_both_signs
+from spikeport.graph.program import has_both_signs, sum_bits
 from spikeport.neurons import arithmetic
 from spikeport.support.errors import FileError, ModelError
 from spikeport.support.files import PathLike, draft_beside
+from spikeport.targets.native.catalog import stock_process
 from spikeport.targets.retime import Schedule, retime
-from spikeport.targets.rules import broken_rules, stock_process
+from spikeport.targets.rules import broken_rules
 
 _SOURCE = Path(__file__).parent / "lava_package"
 _COPIED = {
@@ -125,20 +127,24 @@ def lava_problem(program: Program) -> str | None:
 def _layer(
     population: IntegerNeurons, schedule: Schedule, key: str, arrays: dict[str, Any]
 ) -> dict[str, Any]:
-    parameters = {}
-    for name, values in population.parameters.items():
-        if values.ndim:
-            arrays[f"{key}.{name}"] = values
-        parameters[name] = f"{key}.{name}" if values.ndim else int(values)
+    def stored(group: str, given: Mapping[str, Any]) -> dict[str, Any]:
+        """An array goes to the file of parameters, and its name there takes its place."""
+        names = {name: f"{key}.{group}.{name}" for name, values in given.items() if np.ndim(values)}
+        arrays.update({names[name]: given[name] for name in names})
+        return {name: names.get(name, values) for name, values in given.items()}
+
+    process = None
+    if stock := stock_process(population):
+        process = asdict(stock) | {x: stored(x, getattr(stock, x)) for x in ("arguments", "biases")}
     neuron = asdict(population.neuron)
     del neuron["defaults"]
     return {
         "name": population.name,
         "shape": population.shape,
-        "process": stock_process(population),
+        "process": process,
         "start": schedule.starts[population.name],
         "message_scale": population.message_scale,
-        "parameters": parameters,
+        "parameters": stored("parameters", population.parameters),
         "neuron": neuron,
     }
 
@@ -157,7 +163,10 @@ def _projection(
         arrays[f"{key}.weights"] = rows.data << doubled
         arrays[f"{key}.indices"], arrays[f"{key}.indptr"] = rows.indices, rows.indptr
     source = program.node(projection.source)
-    binary = not isinstance(source, Input) and source.binary
+    if isinstance(source, Input):
+        message_bits = _LAVA.sum_bits
+    else:
+        message_bits = 0 if source.binary else sum_bits(source, _LAVA)
     return {
         "source": projection.source,
         "target": projection.target,
@@ -166,5 +175,5 @@ def _projection(
         "sparse": not isinstance(weights, Dense),
         "weight_exp": projection.exponent - doubled,
         "delay": schedule.synaptic_delay(projection),
-        "num_message_bits": 0 if binary else 16,
+        "num_message_bits": message_bits,
     }

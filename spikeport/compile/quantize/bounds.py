@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from spikeport.graph import Input, Neurons, Projection, linear
+from spikeport.graph import Input, Network, Neurons, Projection, linear
 from spikeport.neurons.bounds import ANY_FLOAT, ANY_INTEGER, FLOAT_BOUNDS, INTEGER_BOUNDS
 
 HEADROOM = 4  # over what the calibration data reached
@@ -41,6 +41,12 @@ def _most_spikes(neurons: Neurons) -> float:
     neuron = neurons.neuron
     rules, anything = (INTEGER_BOUNDS, ANY_INTEGER) if neuron.integer else (FLOAT_BOUNDS, ANY_FLOAT)
     return float(neuron.step(rules, dict.fromkeys(neuron.names, anything))[0].size)
+
+
+def voltages_in_loops(network: Network) -> list[str]:
+    place = {name: index for index, name in enumerate(network.nodes)}
+    backward = (each for each in network.projections if place[each.source] >= place[each.target])
+    return [each.source for each in backward if network.node(each.source).graded]
 
 
 class DriveBound(NamedTuple):

@@ -31,6 +31,12 @@ _AMPLE_STEPS = 2**12  # of all samples together
 _RATE_TOLERANCE = 0.05  # a firing rate that is off by this share doubles a layer's error
 
 
+class _Relay(Input):
+    """Stands in for other layers, whose messages may be wider than a model's input."""
+
+    largest_integer = 2**24
+
+
 def most_steps(network: Network) -> int:
     """How many steps, of all samples together, to calibrate on."""
     size = sum(node.size for node in network.nodes.values())
@@ -100,9 +106,9 @@ class Calibration:
         if layer.population.graded:
             return errors
         # Squared error alone favours firing too little, since a doubtful spike is best left out.
-        spikes = _by_group(theirs)
+        spikes = _by_group(np.abs(theirs))
         tolerance = _RATE_TOLERANCE * spikes + np.sqrt(spikes) + 1
-        return np.asarray(errors * (1 + ((_by_group(ours) - spikes) / tolerance) ** 2))
+        return np.asarray(errors * (1 + ((_by_group(np.abs(ours)) - spikes) / tolerance) ** 2))
 
     def is_clearly_less(self, errors: np.ndarray, others: np.ndarray) -> bool:
         """On little data, by more than the groups' scatter explains."""
@@ -146,7 +152,7 @@ class Calibration:
         frames = np.concatenate([first, *others], axis=2) if others else first
         graded = any(self.network.node(name).graded for name in sources)
         signed = any(self.network.node(name).signed for name in sources)
-        port = Input(f"{population.name} input", frames.shape[2:], graded, signed=signed)
+        port = _Relay(f"{population.name} input", frames.shape[2:], graded, signed=signed)
         offsets = np.cumsum([0, *(each.shape[2] for each in sources.values())])
         places = dict(zip(sources, offsets.tolist(), strict=False))
         rewired = tuple(

@@ -10,7 +10,7 @@ import numpy as np
 from spikeport.compile.quantize.bounds import DriveBound, Peaks
 from spikeport.compile.quantize.grids import Grid
 from spikeport.graph import FloatNeurons, GeneralIntegerPopulation, GeneralPopulation, Target
-from spikeport.graph.program import MAX_WEIGHT_EXPONENT
+from spikeport.graph.program import MAX_WEIGHT_EXPONENT, sum_bits
 from spikeport.neuro_sim.layerwise import step_values
 from spikeport.neuro_sim.result import Trace
 from spikeport.neurons.arithmetic import FLOAT, evaluate
@@ -155,6 +155,9 @@ class GeneralRules:
             sizes = np.maximum(sizes, _sizes(values))
         return sizes
 
+    def sent_peak(self, integers: GeneralIntegerPopulation, peaks: Peaks) -> float | None:
+        return None
+
     def is_too_coarse(self, integers: GeneralIntegerPopulation) -> bool:
         return False
 
@@ -169,7 +172,7 @@ def never_overflows(integers: GeneralIntegerPopulation, drive: DriveBound, targe
     reach = Interval(-math.ceil(drive.down.max()), math.ceil(drive.up.max()))
     values = lasting_bounds(integers.neuron, _ranges(integers, reach))
     return (
-        reach.size <= target.sum_limit
+        reach.size < 1 << sum_bits(integers, target) - 1
         and values is not None
         and not overflows(integers.neuron, values)
     )

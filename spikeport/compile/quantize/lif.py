@@ -133,6 +133,9 @@ class LifRules:
         octaves = math.log2(max(peaks["voltage"] * integers.scale / message_peak, 1))
         return replace(integers, message_shift=min(math.ceil(octaves), 23))
 
+    def sent_peak(self, integers: IntegerPopulation, peaks: Peaks) -> float | None:
+        return None
+
     def is_too_coarse(self, integers: IntegerPopulation) -> bool:
         needs_one = self.population.firing and self.population.threshold.any()
         return bool(needs_one and not integers.threshold.any())

@@ -8,10 +8,17 @@ from typing import Protocol, TypeVar
 
 import numpy as np
 
-from spikeport.compile.quantize import general, lif
+from spikeport.compile.quantize import general, lif, native
 from spikeport.compile.quantize.bounds import DriveBound, Peaks
 from spikeport.compile.quantize.grids import Grid
-from spikeport.graph import FloatNeurons, IntegerNeurons, IntegerPopulation, Population, Target
+from spikeport.graph import (
+    FloatNeurons,
+    IntegerNeurons,
+    IntegerPopulation,
+    Network,
+    Population,
+    Target,
+)
 from spikeport.neuro_sim.result import Trace
 
 Integers = TypeVar("Integers", bound=IntegerNeurons)
@@ -82,6 +89,9 @@ class NeuronRules(Protocol[Integers]):
         `message_scale` that its readers were promised.
         """
 
+    def sent_peak(self, integers: Integers, peaks: Peaks) -> float | None:
+        """The largest integer that its readers should expect, where that is not the usual one."""
+
     def is_too_coarse(self, integers: Integers) -> bool:
         """Whether a parameter that the neurons cannot do without has rounded to zero."""
 
@@ -92,10 +102,18 @@ class NeuronRules(Protocol[Integers]):
         """Whether, in this integer run, stopping at a limit may have changed what was sent."""
 
 
-def rules_for(population: FloatNeurons, target: Target) -> NeuronRules:
-    """A neuron that the target has natively gets that neuron's rules, and any other fixed point."""
+def rules_for(
+    network: Network, name: str, target: Target, sent: np.ndarray | None = None
+) -> NeuronRules:
+    """A neuron that the target has natively gets that neuron's rules, and any other fixed point.
+
+    `sent` is what the float layer sends on the calibration data.
+    """
+    population = network.population(name)
     if isinstance(population, Population) and "lif" in target.native_neurons:
         return lif.LifRules(population, target)
+    if found := native.native_on(target, network, name):
+        return native.NativeRules(found, network, name, target, sent)
     return general.GeneralRules(population, target)
 
 

@@ -109,7 +109,7 @@ def _offsets(
     it from the first step on, which rules out delays.
     """
     none, reading = (np.zeros_like(low), 0.0), readers(network)
-    rules = {p.target: rules_for(network.population(p.target), target) for p in reading}
+    rules = {p.target: rules_for(network, p.target, target) for p in reading}
     if any(each.delay or not rules[each.target].takes_drive for each in reading):
         return none
     strength = strengths(network)
@@ -153,7 +153,7 @@ def _most_scale(
         furthest = frames[np.unique([frames.argmin(axis=0), frames.argmax(axis=0)])]
         frames = np.concatenate([spread_frames(network, x) for x in (frames, furthest)])
     for each in readers(network):
-        rules = rules_for(network.population(each.target), target)
+        rules = rules_for(network, each.target, target)
         even = replace(each, weights=linear.times_sources(each.weights, 1 / ratios))
         peak = float(bound_drive([even], {each.source: Sender(1, reach, True, True)}).size.max())
         if frames is not None:

@@ -21,6 +21,16 @@ def noise(network: Network) -> np.ndarray:
     return _as_input(network, active, rng.uniform(-0.5, 0.5, shape))
 
 
+def wide_ranging(network: Network) -> np.ndarray:
+    """Random input over the port's whole range, to show what graded layers reach."""
+    rng = np.random.default_rng(0)
+    shape = 1, _steps(network, _STEPS), network.input.size
+    places = rng.uniform(-1, 1, shape)
+    places = np.concatenate([places, np.abs(places), np.sign(places)])
+    densities = np.array(_DENSITIES)[:, None, None] * 2
+    return _as_input(network, network.input.graded | (rng.random(shape) < densities), places)
+
+
 def loud(network: Network) -> np.ndarray:
     """For a model that noise leaves silent: frames that are held at full strength.
 

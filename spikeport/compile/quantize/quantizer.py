@@ -8,16 +8,26 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from spikeport.compile.netx_timing import aligned
-from spikeport.compile.quantize.bounds import MESSAGE_PEAK, Sender, bound_drive
+from spikeport.compile.quantize.bounds import MESSAGE_PEAK, Sender, bound_drive, voltages_in_loops
 from spikeport.compile.quantize.calibration import Calibration, float_activity, most_steps
 from spikeport.compile.quantize.layer import IntegerLayer
 from spikeport.compile.quantize.neuron_rules import rules_for
 from spikeport.compile.quantize.port_weights import with_one_scale
+from spikeport.compile.quantize.probes import wide_ranging
 from spikeport.compile.quantize.search import LayerSearch
 from spikeport.data.samples import Samples, checked_frames
-from spikeport.graph import Input, IntegerPopulation, Network, Program, Target, encoding
+from spikeport.graph import (
+    GeneralPopulation,
+    Input,
+    IntegerPopulation,
+    Network,
+    Program,
+    Target,
+    encoding,
+)
 from spikeport.neuro_sim.run import run
 from spikeport.support.errors import ModelError
+from spikeport.targets.native.catalog import accumulates, caveats
 from spikeport.targets.netx import with_loadable_weights
 from spikeport.targets.retime import retime
 from spikeport.targets.rules import broken_rules, check_spike_counts
@@ -61,7 +71,6 @@ class Quantizer:
         self.source, self.target = source, target
         self.inputs, self.on_layer = inputs, on_layer
         self.network = network = with_one_scale(source)
-        self.rules = {each.name: rules_for(each, target) for each in network.populations}
         self.in_float: Mapping[str, np.ndarray] = {}
         if (fitted := inputs if fitted is None else fitted) is not None:
             frames = checked_frames(source, fitted, most_steps(source))
@@ -69,6 +78,13 @@ class Quantizer:
                 frames = encoding.decode(network.input, encoding.scaled(source.input, frames))
                 frames = frames.astype(np.float32)
             self.in_float = float_activity(network, frames)
+        self._probed = [] if self.in_float else _beyond_bounds(network)
+        self._in_probe = float_activity(network, wide_ranging(network)) if self._probed else {}
+        activity = self.in_float or self._in_probe
+        self.rules = {
+            each.name: rules_for(network, each.name, target, activity.get(each.name))
+            for each in network.populations
+        }
         # What each node is taken to send while it is not quantized yet.
         self.senders: Mapping[str, Sender] = {name: self._sender(name) for name in network.nodes}
         if not source.input.graded:
@@ -90,7 +106,8 @@ class Quantizer:
 
     def overflowing(self, layers: Mapping[str, IntegerLayer]) -> Overflowing:
         if self.inputs is None:
-            return Overflowing([name for name in layers if not self._input_fits(layers[name])], [])
+            bounded = (name for name in layers if name not in self._probed)
+            return Overflowing([name for name in bounded if not self._input_fits(layers[name])], [])
         program = self.program(layers.values())
         found = run(program, self.inputs).overflows
         harmful = {name for name, each in found.items() if each.wide_sums or each.wraps}
@@ -111,6 +128,7 @@ class Quantizer:
 
     def program(self, layers: Iterable[IntegerLayer]) -> Program:
         program = join_layers(self.source, layers, self.target)
+        program = replace(program, notes=(*program.notes, *caveats(program)))
         if self.target.netx_file:
             program = with_loadable_weights(program)
         if problems := broken_rules(program, self.target):
@@ -129,16 +147,18 @@ class Quantizer:
         self, bits: int, most_gains: Mapping[str, float], keep_searches: bool
     ) -> tuple[dict[str, IntegerLayer], dict[str, LayerSearch]]:
         network, senders = self.network, dict(self.senders)
-        in_loops = _voltages_in_loops(network)
+        in_loops = voltages_in_loops(network)
         in_integers: dict[str, np.ndarray] = {}
         layers, searches = {}, {}
         for name, rules in self.rules.items():
             self.on_layer(name)
             data = self._calibration(name, in_integers) if self.in_float else None
             promised = senders[name].scale if name in in_loops else None
-            search = LayerSearch(network, rules, senders, data, most_gains[name], promised)
+            probe = Calibration(network, self.target, name, self._in_probe, {})
+            seen = probe if name in self._probed else data
+            search = LayerSearch(network, rules, senders, data, seen, most_gains[name], promised)
             layers[name] = layer = search.solve(bits)
-            senders[name] = replace(senders[name], scale=layer.population.message_scale)
+            senders[name] = search.as_sender(layer, senders[name])
             if data and search.is_read:
                 in_integers[name] = data.respond(layer)
             if keep_searches:
@@ -162,7 +182,7 @@ class Quantizer:
     def _sender(self, name: str) -> Sender:
         node = self.network.node(name)
         sender = Sender.of_port(node) if isinstance(node, Input) else Sender.assumed(node)
-        in_loop = node.graded and name in _voltages_in_loops(self.network)
+        in_loop = node.graded and name in voltages_in_loops(self.network)
         if in_loop and not self.in_float:
             raise ModelError(
                 f"{name}: its voltage goes round a loop, so no bound on it is known.\n"
@@ -176,10 +196,16 @@ class Quantizer:
         return replace(sender, peak=peak)
 
 
-def _voltages_in_loops(network: Network) -> list[str]:
-    place = {name: index for index, name in enumerate(network.nodes)}
-    backward = (each for each in network.projections if place[each.source] >= place[each.target])
-    return [each.source for each in backward if network.node(each.source).graded]
+def _beyond_bounds(network: Network) -> list[str]:
+    """Layers that get their ranges from made-up input, where there is no data.
+
+    A running sum has no bound. Along a chain of graded layers, each would lose bits to its bound.
+    """
+    general = (each for each in network.populations if isinstance(each, GeneralPopulation))
+    graded = {each.name: each for each in general if each.graded}
+    links = (each for each in network.projections if each.source in graded)
+    chained = [name for each in links for name in (each.source, each.target)]
+    return chained + [name for name, each in graded.items() if accumulates(each)]
 
 
 def join_layers(network: Network, layers: Iterable[IntegerLayer], target: Target) -> Program:

@@ -38,7 +38,7 @@ class Draft:
 
 
 class LayerSearch:
-    """`most_gain` is a limit that an overflow has taught.
+    """`most_gain` is a limit that an overflow has taught. `ranges` shows how far the states go.
 
     `promised_scale` is for a layer whose voltage goes round a loop, to readers that came before it.
     """
@@ -49,12 +49,13 @@ class LayerSearch:
         rules: NeuronRules,
         senders: Mapping[str, Sender],
         calibration: Calibration | None,
+        ranges: Calibration | None,
         most_gain: float,
         promised_scale: float | None,
     ) -> None:
         self.rules, self.population, self.steps = rules, rules.population, network.input.steps
         self.calibration, self.most_gain = calibration, most_gain
-        self.promised_scale = promised_scale
+        self.ranges, self.promised_scale = ranges, promised_scale
         self.is_read = any(each.source == self.population.name for each in network.projections)
         incoming = network.incoming(self.population.name)
         self.senders = {each.source: senders[each.source] for each in incoming}
@@ -202,13 +203,13 @@ class LayerSearch:
 
     @cached_property
     def _observed(self) -> Peaks:
-        assert self.calibration is not None
-        return self.rules.observed(self.calibration.float_trace)
+        assert self.ranges is not None
+        return self.rules.observed(self.ranges.float_trace)
 
     def _peaks(self, grids: list[Grid]) -> Peaks:
         """The provable bound, unless it costs precision and the data shows it to be far off."""
         bound = self._bound
-        if not self.calibration:
+        if not self.ranges:
             return bound
         gains = {
             self.rules.gain(grids, x, self.most_gain) for x in (bound, dict.fromkeys(bound, 0))
@@ -248,7 +249,7 @@ class LayerSearch:
         projections = integer_projections(parts, gain, rules.lowest_exponent)
         drive = correction + sum(map(self._floored_away, projections)) / gain
         # A bound lies far above what occurs, so it gets a message's whole range.
-        message_peak = (MESSAGE_PEAK if self.calibration else MAX_COUNT) if self.is_read else 0
+        message_peak = (MESSAGE_PEAK if self.ranges else MAX_COUNT) if self.is_read else 0
         if rules.scales_states_apart:  # an overflow that lowered the gain must give them room too
             room = rules.gain(grids, peaks, math.inf) / rules.gain(grids, peaks, self.most_gain)
             peaks = {state: peak * room for state, peak in peaks.items()}
@@ -260,6 +261,12 @@ class LayerSearch:
                 "to be told from zero.\nCompile with calibration data."
             )
         return IntegerLayer(integers, projections, tuple(parts), correction, gain)
+
+    def as_sender(self, layer: IntegerLayer, assumed: Sender) -> Sender:
+        """What the layer's readers should expect of it."""
+        integers, peaks = layer.population, self._peaks([part.grid for part in layer.parts])
+        peak = self.rules.sent_peak(integers, peaks) or assumed.peak
+        return replace(assumed, scale=integers.message_scale, peak=peak)
 
     def _floored_away(self, projection: Projection) -> float:
         """A negative exponent costs half a unit in each step in which the source sends.

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from spikeport.graph import Neurons, Target
+from spikeport.graph.program import sum_bits
 from spikeport.neuro_sim.engine.layout import LANES, WORD
 from spikeport.neurons.arithmetic import FLOAT, INTEGER, evaluate
 from spikeport.neurons.bounds import (
@@ -72,7 +73,8 @@ def specialize(population: Neurons, target: Target | None) -> tuple[Update, list
     with np.errstate(all="ignore"):
         parameters = {name: x.astype(dtype) for name, x in population.parameters.items()}
         ranges = tuple((name, Interval.of(values)) for name, values in parameters.items())
-        step = _step(neuron, ranges, target and (target.state_bits, target.sum_bits))
+        widths = (target.state_bits, sum_bits(population, target)) if target else None
+        step = _step(neuron, ranges, widths)
         at_rest = dict.fromkeys(neuron.names, dtype(0))
         values = evaluate(step.operations, rules, at_rest | parameters)
     rows = [parameters[initial(name)] for name in neuron.states]
@@ -82,7 +84,7 @@ def specialize(population: Neurons, target: Target | None) -> tuple[Update, list
         neuron.ports,
         neuron.states,
         population.binary,
-        target.sum_limit if target else None,
+        (1 << widths[1] - 1) - 1 if widths else None,
         shared=all(row.ndim == 0 for row in rows),
         lanes=LANES if population.size <= LANES else _AT_ONCE,
     )

@@ -20,6 +20,7 @@ from spikeport.graph import Program
 from spikeport.neuro_sim.result import Trace
 from spikeport.references.lava.install import lava_folder
 from spikeport.support.errors import BackendError
+from spikeport.targets.native.catalog import stock_process
 
 _WORKER = Path(__file__).parent / "worker" / "main.py"
 _POLL_SECONDS = 0.02
@@ -35,8 +36,10 @@ def run_lava(program: Program, inputs: np.ndarray, traces: dict[str, Trace]) -> 
         run_worker(folder)
         for index, population in enumerate(program.populations):
             recorded = np.load(folder / f"layer{index}.npy", mmap_mode="r")
-            for row, array in enumerate(traces[population.name].arrays().values()):
-                array[...] = recorded[row].reshape(array.shape)
+            process = stock_process(population)
+            offsets = process.offsets if process else {}
+            for row, (quantity, array) in enumerate(traces[population.name].arrays().items()):
+                array[...] = recorded[row].reshape(array.shape) - offsets.get(quantity, 0)
 
 
 def run_worker(folder: Path) -> None:

@@ -5,6 +5,7 @@
 import json
 import math
 import runpy
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -20,11 +21,12 @@ from lava.magma.core.process.variable import Var
 from lava.magma.core.resources import CPU
 from lava.magma.core.sync.protocols.loihi_protocol import LoihiProtocol
 from lava.proc.dense.process import DelayDense, Dense
-from lava.proc.lif.process import LIF
 from lava.proc.sparse.process import DelaySparse, Sparse
 from scipy.sparse import csr_matrix, vstack
 
 Spec = dict[str, Any]
+
+_STARTER_PORTS = tuple(f"variable{number}" for number in range(5))
 
 
 class Model(AbstractProcess):
@@ -49,7 +51,7 @@ class Model(AbstractProcess):
             senders = {name: layer.s_out for name, layer in self.layers.items()}
             senders[port["name"]] = self.s_in
             for spec in self.graph["projections"]:
-                self._connect(senders[spec["source"]], self.layers[spec["target"]], spec, arrays)
+                self._connect(senders[spec["source"]], spec, arrays)
 
         output = self.graph["output"]
         self.s_out = OutPort(shape=senders[output].shape)
@@ -72,43 +74,47 @@ class Model(AbstractProcess):
         """Those that hold a layer's states, in the order of its neuron's definition."""
         layer, spec = self.layers[name], self.specs[name]
         if spec["process"]:
-            return [layer.u, layer.v]
+            return [getattr(layer, variable) for variable in spec["process"]["states"].values()]
         return [layer.states] if spec["neuron"]["states"] else []
 
     def _add_layer(self, spec: Spec, arrays: Any) -> Any:
         size = math.prod(spec["shape"])
-        parameters = {
-            name: np.full(size, arrays[value] if isinstance(value, str) else value, np.int32)
-            for name, value in spec["parameters"].items()
-        }
+        parameters = _by_neuron(spec["parameters"], arrays, size)
         if spec["process"]:
-            return self._add_lif(spec, parameters, size)
+            return self._add_stock(spec, parameters, arrays, size)
         layer = Neurons(spec, parameters, size)
         self._restore_on_reset(layer.states, layer.steps_to_wait)
         return layer
 
-    def _add_lif(self, spec: Spec, parameters: dict[str, np.ndarray], size: int) -> LIF:
-        at_rest = {
-            "u": parameters["initial_current"],
-            "v": parameters["initial_voltage"],
-            "bias_mant": parameters["bias_mantissa"],
+    def _add_stock(
+        self, spec: Spec, parameters: dict[str, np.ndarray], arrays: Any, size: int
+    ) -> AbstractProcess:
+        process = spec["process"]
+        kind = getattr(import_module(f"lava.proc.{process['module']}.process"), process["name"])
+        arguments = {
+            k: arrays[x] if isinstance(x, str) else x for k, x in process["arguments"].items()
         }
-        held_back = spec["start"] > 0 and any(each.any() for each in at_rest.values())
-        layer = LIF(
-            shape=(size,),
-            du=spec["parameters"]["current_decay"],
-            dv=spec["parameters"]["voltage_decay"],
-            vth=spec["parameters"]["threshold"],
-            bias_exp=parameters["bias_exponent"],
-            **({} if held_back else at_rest),
-        )
-        self._restore_on_reset(layer.u, layer.v)
+        layer = kind(shape=(size,), **arguments)
+        for name, value in process["constants"].items():
+            getattr(layer, name).init = value
+
+        first = _by_neuron(process["biases"], arrays, size)
+        idle = dict.fromkeys(first, 0)
+        for state, name in process["states"].items():
+            idle[name] = process["offsets"].get(state, 0)
+            first[name] = parameters[f"initial_{state}"] + idle[name]
+        held_back = {k: x for k, x in first.items() if spec["start"] and np.any(x != idle[k])}
+        for name, values in first.items():
+            getattr(layer, name).init = idle[name] if name in held_back else values
+        changing = {*process["states"].values(), *held_back}
+        self._restore_on_reset(*(getattr(layer, name) for name in changing))
         if held_back:
-            starter = Starter(layer, spec["start"], at_rest)
-            self._restore_on_reset(layer.bias_mant, starter.steps_to_wait)
+            self._restore_on_reset(Starter(layer, spec["start"], held_back).steps_to_wait)
         return layer
 
-    def _connect(self, sender: Any, layer: Any, spec: Spec, arrays: Any) -> None:
+    def _connect(self, sender: Any, spec: Spec, arrays: Any) -> None:
+        layer, process = self.layers[spec["target"]], self.specs[spec["target"]]["process"]
+        receiver = getattr(layer, process["ports"][spec["port"]] if process else "a_in")
         key = spec["arrays"]
         weights = arrays[f"{key}.weights"].astype(np.int32)
         if spec["sparse"]:
@@ -116,7 +122,7 @@ class Model(AbstractProcess):
             weights = csr_matrix(
                 (weights, arrays[f"{key}.indices"], arrays[f"{key}.indptr"]), shape
             )
-        if (ports := layer.a_in.size // layer.s_out.size) > 1:
+        if (ports := receiver.size // layer.s_out.size) > 1:
             blocks = [weights * (port == spec["port"]) for port in range(ports)]
             weights = csr_matrix(vstack(blocks)) if spec["sparse"] else np.vstack(blocks)
         options = {name: spec[name] for name in ("weight_exp", "num_message_bits")}
@@ -127,8 +133,15 @@ class Model(AbstractProcess):
             kind = Sparse if spec["sparse"] else Dense
         synapses = kind(weights=weights, **options)
         sender.connect(synapses.s_in)
-        synapses.a_out.connect(layer.a_in)
+        synapses.a_out.connect(receiver)
         self._restore_on_reset(synapses.a_buff)
+
+
+def _by_neuron(stored: Spec, arrays: Any, size: int) -> dict[str, np.ndarray]:
+    return {
+        name: np.full(size, arrays[value] if isinstance(value, str) else value, np.int32)
+        for name, value in stored.items()
+    }
 
 
 @implements(proc=Model, protocol=LoihiProtocol)
@@ -140,18 +153,18 @@ class ModelParts(AbstractSubProcessModel):
 
 
 class Starter(AbstractProcess):
-    """Gives a stock LIF its bias and first state when its first input is about to arrive.
+    """Gives a stock process its bias and first state when its first input is about to arrive.
 
-    Until then the layer is all zeros, so nothing integrates while the pipeline fills.
+    Until then the layer is at rest, so nothing integrates while the pipeline fills.
     """
 
-    def __init__(self, layer: LIF, start: int, values: dict[str, np.ndarray]) -> None:
-        super().__init__(values=values)
+    def __init__(self, layer: Any, start: int, values: dict[str, np.ndarray]) -> None:
+        super().__init__(values=list(values.values()))
         self.steps_to_wait = Var(shape=(1,), init=start)
-        for name in values:
-            port = RefPort(shape=layer.v.shape)
-            setattr(self, name, port)
-            port.connect_var(getattr(layer, name))
+        for port in _STARTER_PORTS:
+            setattr(self, port, RefPort(shape=layer.s_out.shape))
+        for port, name in zip(_STARTER_PORTS, values, strict=False):
+            getattr(self, port).connect_var(getattr(layer, name))
 
 
 @implements(proc=Starter, protocol=LoihiProtocol)
@@ -159,9 +172,11 @@ class Starter(AbstractProcess):
 @tag("fixed_pt")
 class StarterModel(PyLoihiProcessModel):
     steps_to_wait: np.ndarray = LavaPyType(np.ndarray, np.int32)
-    u: PyRefPort = LavaPyType(PyRefPort.VEC_DENSE, np.int32)
-    v: PyRefPort = LavaPyType(PyRefPort.VEC_DENSE, np.int32)
-    bias_mant: PyRefPort = LavaPyType(PyRefPort.VEC_DENSE, np.int16)
+    variable0: PyRefPort = LavaPyType(PyRefPort.VEC_DENSE, np.int32)
+    variable1: PyRefPort = LavaPyType(PyRefPort.VEC_DENSE, np.int32)
+    variable2: PyRefPort = LavaPyType(PyRefPort.VEC_DENSE, np.int32)
+    variable3: PyRefPort = LavaPyType(PyRefPort.VEC_DENSE, np.int32)
+    variable4: PyRefPort = LavaPyType(PyRefPort.VEC_DENSE, np.int32)
 
     def run_spk(self) -> None:
         self.steps_to_wait[0] = max(self.steps_to_wait[0] - 1, -1)
@@ -170,7 +185,7 @@ class StarterModel(PyLoihiProcessModel):
         return bool(self.steps_to_wait[0] == 0)
 
     def run_post_mgmt(self) -> None:
-        for name, values in self.proc_params["values"].items():
+        for name, values in zip(_STARTER_PORTS, self.proc_params["values"], strict=False):
             port = getattr(self, name)
             port.write(values)
             port.wait()
