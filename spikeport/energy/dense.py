@@ -8,7 +8,8 @@ from torch import nn
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils.flop_counter import FlopCounterMode
 
-from spikeport.compile.importers.pytorch.run import copy_of, tensors_in
+from spikeport.compile.importers.pytorch.names import tensors_in
+from spikeport.compile.importers.pytorch.run import copy_of
 from spikeport.data.samples import as_array
 from spikeport.energy.account import EnergyAccount, LayerEnergy, priced
 from spikeport.energy.costs import Costs

@@ -12,11 +12,11 @@ from torch import Tensor, nn
 
 from spikeport.compile.importers.module import from_torch
 from spikeport.compile.importers.pytorch import cells
+from spikeport.compile.importers.pytorch.names import tensors_in
 from spikeport.compile.importers.pytorch.run import (
     by_sample_and_step,
     hooked,
     layer_name,
-    tensors_in,
 )
 from spikeport.data.samples import checked_frames
 from spikeport.energy.costs import Costs, load_costs
@@ -46,12 +46,12 @@ class EnergyMeter:
 
     def __init__(self, module: nn.Module, example: Any, costs: Costs | PathLike = "45nm") -> None:
         self.network, self.costs = from_torch(module, example), load_costs(costs)
+        self._cells = {each: cell for each in module.modules() if (cell := cells.describe(each))}
         self._neurons = {
             each: name or type(each).__name__
             for name, each in module.named_modules()
-            if cells.is_neuron(each)
+            if each in self._cells
         }
-        self._cells = {each: cells.describe(each) for each in self._neurons}
         self._fan_outs = [
             torch.tensor(p.weights.fan_out(), dtype=torch.float32) for p in self.network.projections
         ]

@@ -24,14 +24,20 @@ def preparing(prepare, neurons=None):
         (lambda x: x / x.max().item(), r"line \d+: .* through \.item\(\)"),
         (lambda x: x / max(x.flatten().tolist()), r"through \.tolist\(\)"),
         (lambda x: x / float(x.numpy().max()), r"through \.numpy\(\)"),
-        (lambda x: x.bool().float(), "`bool` changes values"),
-        (lambda x: (x * 3).long().float(), "`long` changes values"),
         (lambda x: x * (torch.arange(x.shape[1]) > 2)[:, None], "scales each step differently"),
     ],
 )
 def test_a_value_taken_from_the_data_is_refused(prepare, message):
     with pytest.raises(sp.SpikeportError, match=message):
         sp.from_torch(preparing(prepare), spikes(3, 10, 6))
+
+
+@pytest.mark.parametrize(
+    "prepare", [lambda x: x.bool().float(), lambda x: (x * 1.5).long().float()]
+)
+def test_a_cast_that_spikes_would_not_show_is_followed(prepare):
+    net = preparing(prepare)
+    assert_same_answer(sp.from_torch(net, spikes(3, 10, 6)), net, spikes(3, 10, 6) * 3)
 
 
 def test_logs_and_assertions_may_look_at_the_data():
@@ -63,17 +69,12 @@ class Doubling(LIF):
 
 class Clipping(LIF):
     def forward(self, inputs):
-        return super().forward(inputs.clamp(max=1000))
+        return super().forward(inputs.clamp(max=0.6))
 
 
 class Rewritten(LIF):
     def forward(self, inputs):
         return LIF.forward(self, inputs)
-
-
-class OwnFiring(snn.Leaky):
-    def fire(self, voltage):
-        return super().fire(voltage) * (voltage < 1000)
 
 
 def patched():
@@ -88,7 +89,7 @@ def hooked(change):
     return neurons
 
 
-@pytest.mark.parametrize("neurons", [Doubling, lambda: hooked(lambda result: result * 3)])
+@pytest.mark.parametrize("neurons", [Doubling, Clipping, lambda: hooked(lambda result: result * 3)])
 def test_what_wraps_a_known_neuron_is_followed(neurons):
     net = preparing(lambda x: x, neurons())
     assert_same_answer(sp.from_torch(net, spikes(3, 10, 6)), net, spikes(3, 30, 6))
@@ -97,11 +98,9 @@ def test_what_wraps_a_known_neuron_is_followed(neurons):
 @pytest.mark.parametrize(
     ("neurons", "message"),
     [
-        (Clipping, "`clamp` is not"),
         (Rewritten, "Rewritten has its own forward"),
-        (lambda: OwnFiring(0.9), "OwnFiring has its own fire"),
         (patched, "LIF has its own forward"),
-        (lambda: hooked(lambda result: result.clamp(max=5)), "`clamp` is not"),
+        (lambda: hooked(torch.sin), "`sin` is not"),
     ],
 )
 def test_a_subclass_is_not_taken_for_its_parent(neurons, message):
@@ -109,17 +108,18 @@ def test_a_subclass_is_not_taken_for_its_parent(neurons, message):
         sp.from_torch(preparing(lambda x: x, neurons()), spikes(3, 10, 6))
 
 
-def test_state_that_is_clipped_beyond_the_examples_reach_is_refused():
+def test_state_that_is_clipped_beyond_the_examples_reach_is_followed():
     def forward(net, inputs):
         total = 0
         for frame in inputs.unbind(1):
             total = total + net.lif(net.fc(frame))
-            net.lif.mem = net.lif.mem.clamp(min=-1000)
+            net.lif.mem = net.lif.mem.clamp(min=-0.5)
         return total
 
     net = Model(forward, fc=nn.Linear(6, 4), lif=snn.Leaky(0.9, init_hidden=True))
-    with pytest.raises(sp.SpikeportError, match=r"^lif: the module changes its state"):
-        sp.from_torch(net, torch.zeros(2, 10, 6))
+    network = sp.from_torch(strong(net), torch.zeros(2, 10, 6))
+    assert_same_answer(network, net, spikes(3, 30, 6))
+    assert network.population("lif")
 
 
 def test_state_left_in_a_container_is_forgotten():

@@ -136,7 +136,7 @@ def test_embeddings_become_weights_and_cost_no_macs():
 @pytest.mark.parametrize(
     ("forward", "message"),
     [
-        (lambda net, x: net.lif(net.fc(x) * net.fc(x)), "multiplies or divides two values"),
+        (lambda net, x: net.lif(net.fc(x) / net.fc(x)), "divides by a value that depends"),
         (lambda net, x: net.lif(net.fc(x).cumsum(1)), "`cumsum` is not"),
         (
             lambda net, x: net.lif(net.fc(x) - net.fc(x).mean(1, keepdim=True)),

@@ -6,7 +6,7 @@ from torch import nn
 from torch.nn import functional
 
 import spikeport as sp
-from tests.importing.helpers import ALL, Model, assert_same, spikes, strong
+from tests.importing.helpers import ALL, Model, assert_same, assert_same_answer, spikes, strong
 
 
 def stepping(net):
@@ -16,6 +16,11 @@ def stepping(net):
         return torch.stack([each[0] if isinstance(each, tuple) else each for each in outputs], 1)
 
     return run
+
+
+class OwnFiring(snn.Leaky):
+    def fire(self, voltage):
+        return super().fire(voltage) * (voltage < 2)
 
 
 NEURONS = {
@@ -136,30 +141,42 @@ def test_other_recurrent_connections(options):
 
 
 @pytest.mark.parametrize(
-    ("layers", "message"),
+    "layers",
     [
-        (
-            lambda: [nn.MaxPool2d(2), snn.Leaky(0.9, init_hidden=True)],
-            "1: .*maximum of currents.*\nMove the max",
-        ),
-        (lambda: [nn.ReLU(), snn.Leaky(0.9, init_hidden=True)], "1: `relu` is not"),
-        (lambda: [snn.Lapicque(0.9, init_hidden=True)], "1: Lapicque is not a neuron that"),
-        (lambda: [snn.Leaky(0.9, graded_spikes_factor=2.0, init_hidden=True)], "1: graded spikes"),
+        lambda: [nn.ReLU(), snn.Leaky(0.9, init_hidden=True)],
+        lambda: [snn.Lapicque(0.5, init_hidden=True)],
+        lambda: [snn.Alpha(0.9, 0.8, init_hidden=True)],
+        lambda: [snn.Leaky(0.9, graded_spikes_factor=2.0, init_hidden=True)],
+        lambda: [OwnFiring(0.9, init_hidden=True)],
     ],
 )
-def test_what_cannot_be_compiled_is_refused_by_layer(layers, message):
-    with pytest.raises(sp.SpikeportError, match=message):
-        sp.from_torch(nn.Sequential(nn.Conv2d(1, 2, 3), *layers()), spikes(2, 5, 1, 6, 6))
+def test_other_neurons_are_traced(layers):
+    net = strong(nn.Sequential(nn.Conv2d(1, 2, 3), *layers()))
+
+    def run(inputs):
+        net[-1].reset_mem()
+        return torch.stack([net(frame) for frame in inputs.unbind(1)], 1)
+
+    assert_same(net, (1, 6, 6), run)
+
+
+def test_inhibition_is_refused_by_layer():
+    with pytest.warns(UserWarning, match="Inhibition"):
+        net = nn.Sequential(nn.Linear(4, 5), snn.Leaky(0.9, init_hidden=True, inhibition=True))
+    with pytest.raises(sp.SpikeportError, match=r"^1: .*\n    neurons.py, line"):
+        sp.from_torch(net, spikes(2, 5, 4))
 
 
 @pytest.mark.parametrize("example", [spikes, torch.zeros])
-def test_the_self_check_names_a_layer_whose_state_is_tampered_with(example):
+def test_state_that_is_changed_between_steps_is_traced(example):
     def forward(net, inputs):
         first, second = net.lif1.init_leaky(), net.lif2.init_leaky()
+        outputs = []
         for frame in inputs.unbind(1):
             spiked, first = net.lif1(net.fc1(frame), first)
             spiked, second = net.lif2(net.fc2(spiked), second * 0.5)
-        return spiked
+            outputs.append(spiked)
+        return outputs
 
     layers = {
         "fc1": nn.Linear(9, 9),
@@ -167,5 +184,7 @@ def test_the_self_check_names_a_layer_whose_state_is_tampered_with(example):
         "fc2": nn.Linear(9, 9),
         "lif2": snn.Leaky(0.9),
     }
-    with pytest.raises(sp.SpikeportError, match=r"^lif2: the module changes its state"):
-        sp.from_torch(strong(Model(forward, **layers), 2), example(2, 20, 9))
+    net = strong(Model(forward, **layers), 2)
+    network = sp.from_torch(net, example(2, 20, 9))
+    assert list(network.nodes) == ["input", "lif1", "lif2"]
+    assert_same_answer(network, net, spikes(3, 20, 9))

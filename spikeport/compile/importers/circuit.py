@@ -66,6 +66,10 @@ class Signal:
     def of(cls, source: str, shape: tuple[int, ...], delay: int = 0) -> Signal:
         return cls(shape, (Term(source, None, delay),), np.zeros(math.prod(shape)))
 
+    @classmethod
+    def zeros(cls, shape: tuple[int, ...]) -> Signal:
+        return cls(shape, (), np.zeros(math.prod(shape)))
+
     @property
     def size(self) -> int:
         return self.constant.size

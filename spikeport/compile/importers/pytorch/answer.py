@@ -1,5 +1,6 @@
 """Which of the tensors that a module returns is its answer, and where the scores lie in it."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -8,7 +9,7 @@ from torch import Tensor
 from spikeport.compile.importers.circuit import Signal, blaming
 from spikeport.compile.importers.pytorch.readout import ReadoutFinder
 from spikeport.compile.importers.pytorch.run import Path
-from spikeport.compile.importers.pytorch.tape import Call, Operand, Rows, Tape, as_numpy, step_of
+from spikeport.compile.importers.pytorch.tape import Call, Operand, Tape, as_numpy, step_of
 from spikeport.graph import Readout
 from spikeport.support.errors import ModelError
 
@@ -50,7 +51,11 @@ class Answer:
 
 
 def choose_answer(
-    tape: Tape, returned: dict[Path, Tensor], key: str | int | None, layers: list[str]
+    tape: Tape,
+    returned: dict[Path, Tensor],
+    key: str | int | None,
+    layers: list[str],
+    inner_states: Callable[[list[Call]], list[Call]],
 ) -> Answer:
     """The tensor under `key`, or else the one that comes from the last layer."""
     rows = {path: tape.whole(each) for path, each in returned.items() if each.ndim and each.numel()}
@@ -66,6 +71,10 @@ def choose_answer(
             "Nothing that the module returns can be traced back to its input.\n"
             "Return the last layer's spikes, or name that layer with output=."
         )
+    if len(candidates) > 1:
+        ends = (_lineage(row)[-1] for row in candidates.values())
+        for call in inner_states([each for each in ends if each.is_neuron]):
+            call.is_state = True
     has_steps = {
         path: bool(tape.rows(tape.shadow(returned[path])).time_axes) for path in candidates
     }
@@ -94,7 +103,7 @@ def _answer_at(tape: Tape, path: Path, tensor: Tensor, notes: list[str]) -> Answ
         by_step = np.isin(np.arange(tape.steps), step_of(shadow[shadow != 0]).unique().numpy())
     signal, readout = ReadoutFinder(tape.steps).find(row, by_step)
     return Answer(
-        signal, readout, Place(path, rows.axes, _is_time_first(rows), is_class), tuple(notes)
+        signal, readout, Place(path, rows.axes, rows.is_time_first, is_class), tuple(notes)
     )
 
 
@@ -102,26 +111,18 @@ def _label(path: Path) -> str:
     return "".join(f"[{key!r}]" for key in path)
 
 
-def _is_time_first(rows: Rows) -> bool:
-    if not (rows.sample_axes and rows.time_axes):
-        return False
-    if rows.sample_axes != rows.time_axes:
-        return rows.time_axes < rows.sample_axes
-    first, second = step_of(rows.stamps).flatten()[:2]  # both share one axis
-    return bool(first == second)
-
-
 def _lineage(row: Operand) -> list[Call]:
     """The calls from a row back to the latest layer behind it."""
     calls = row.calls[-1:]
-    while parents := calls[-1].parents:
+    while not calls[-1].is_neuron and (parents := calls[-1].parents):
         calls.append(max(parents, key=lambda each: each.number))
     return calls
 
 
-def _precedence(row: Operand, has_steps: bool) -> tuple[bool, int, bool, bool]:
+def _precedence(row: Operand, has_steps: bool) -> tuple[int, ...]:
     """The latest layer wins; then a result that has passed a head, then one that is read out."""
     *between, layer = _lineage(row)
     has_head = any(call.is_layer for call in between)
-    read_out = not has_steps and row.calls[-1].rows is not None
-    return not layer.is_state, layer.number, has_head, read_out
+    read_out = bool(between) and not has_steps and row.calls[-1].rows is not None
+    position = layer.layer_number or layer.number
+    return not layer.is_state, position, has_head, read_out, has_steps, layer.number

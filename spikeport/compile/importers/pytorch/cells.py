@@ -15,6 +15,7 @@ from spikeport.support.errors import ModelError
 
 Layout = Literal["step", "time_first", "batch_first", "batch_times_time"]
 _OUT_OF_REACH = 1e4  # a threshold this high is how users say that neurons never fire
+TO_BE_TRACED = "_spikeport_traces_it"  # an attribute that sets a copy of a known neuron apart
 _STATE = ("v", "v_seq", "mem", "syn", "spk", "v_mem", "i_syn")
 _SETTINGS = ("threshold", "v_threshold", "spike_threshold", "alpha", "beta", "tau", "keep")
 
@@ -45,6 +46,11 @@ class Cell:
         if self.neuron:
             return self.neuron.sends == "spikes"
         return self.firing is not None and self.firing.max_spikes == 1
+
+    @property
+    def most_spikes(self) -> int:
+        """In one message; 0 if it sends anything else."""
+        return self.firing.max_spikes if self.firing else int(self.is_binary)
 
     @property
     def never_resets(self) -> bool:
@@ -87,9 +93,9 @@ def _own(module: Any) -> Cell:
 def _snntorch(module: Any) -> Cell:
     for option in ("inhibition", "state_quant"):
         if getattr(module, option):
-            raise ModelError(f"snnTorch's `{option}` has no counterpart on the chip. Turn it off.")
+            raise ModelError(f"snnTorch's `{option}` changes its equations.")
     if torch.any(module.graded_spikes_factor != 1):
-        raise ModelError("graded spikes are not supported. Scale the next layer's weights instead.")
+        raise ModelError("its spikes are graded.")
     reset: Any = ("subtract", "value", "none")[int(module.reset_mechanism_val)]
     # RSynaptic takes reset_delay=False but does not act on it. Leaky zeroes the voltage before
     # the next input arrives, which is the same as at once; the others zero it after.
@@ -246,18 +252,27 @@ def is_neuron(module: nn.Module) -> bool:
 
 
 def has_neurons(module: nn.Module) -> bool:
+    """Of a framework. Those that are written by hand show only when the module runs."""
     return any(map(is_neuron, module.modules()))
 
 
-def describe(module: nn.Module) -> Cell:
-    if known := known_class(module):
+def can_be_traced(module: nn.Module) -> bool:
+    """Our own layers run as compiled kernels."""
+    return not _is(module, *(f"spikeport.{name}" for name in _SUPPORTED["spikeport"][1]))
+
+
+def describe(module: nn.Module) -> Cell | None:
+    """None for a module whose equations only its arithmetic can show."""
+    known = known_class(module)
+    if known is None or TO_BE_TRACED in vars(module):
+        return None
+    try:
         refuse_other_equations(module, known)
         return _SUPPORTED[known.__module__.partition(".")[0]][0](module)
-    package = next(name for name in _OTHER_NEURONS if _is(module, name)).partition(".")[0]
-    raise ModelError(
-        f"{type(module).__name__} is not a neuron that spikeport can compile.\n"
-        f"From {package}, these are: {', '.join(_SUPPORTED[package][1])}."
-    )
+    except (ModelError, AttributeError):  # other equations, or another version of the framework
+        if can_be_traced(module):
+            return None
+        raise
 
 
 def kept_state(module: nn.Module) -> list[Tensor]:
@@ -272,11 +287,14 @@ def _tensors_called(module: nn.Module, names: tuple[str, ...]) -> list[Tensor]:
     return [each for name in names if isinstance(each := getattr(module, name, None), Tensor)]
 
 
-def clear_state(module: Any) -> None:
-    """Forget what a framework's module kept from its last call."""
+def clear_state(module: Any) -> bool:
+    """Forget what a framework's module kept from its last call. False for any other module."""
     if _is(module, "snntorch.SpikingNeuron") and hasattr(module, "reset_mem"):
         module.reset_mem()
     elif _is(module, "spikingjelly.MemoryModule"):
         module.reset()
     elif _is(module, "sinabs.StatefulLayer"):
         module.reset_states()
+    else:
+        return False
+    return True

@@ -9,12 +9,14 @@ from dataclasses import replace
 import numpy as np
 
 from spikeport.compile.importers.circuit import CLOCK, LayerError
+from spikeport.compile.importers.pytorch.activity import Activity
 from spikeport.compile.importers.pytorch.answer import Place
-from spikeport.compile.importers.pytorch.run import Activity
 from spikeport.graph import FloatNeurons, Network
 from spikeport.neuro_sim.layerwise import respond, step_values, sums_of
+from spikeport.neuro_sim.run import run
 
 _TOLERANCE = 1e-4  # of the layer's voltage range; float32 sums in another order differ by less
+_NUDGE = 2e-5  # of a neuron's largest input
 _HINT = (
     "\nThe module does something that the import does not reproduce, such as changing state or "
     "parameters between steps, adding noise, or starting from state that an earlier call left."
@@ -31,17 +33,20 @@ def check_import(network: Network, frames: np.ndarray, activity: Activity) -> di
             sent[population.name] = seen[population.name]
     # The clock is ours, so the module cannot say what it sent.
     for population in sorted(network.populations, key=lambda each: each.name != CLOCK):
+        if missing := {x.source for x in network.incoming(population.name)} - sent.keys():
+            # The module does not show what these send, and they come later in a loop.
+            traces = run(network, frames, record="all").traces
+            sent |= {name: traces[name].output.reshape(*frames.shape[:2], -1) for name in missing}
         sums = sums_of(network, population.name, sent)
         trace = respond(population, sums)
         ours = trace.output.reshape(*frames.shape[:2], -1)
         theirs = sent.setdefault(population.name, ours)
-        if population.graded:
-            differs = ~(np.abs(ours - theirs) <= 10 * _TOLERANCE * np.abs(theirs).max())
-        else:
-            differs = ours != theirs
+        differs = _differences(population, ours, theirs)
         if differs.any():
             differs &= differs.cumsum(axis=1) == 1
             differs &= ~_too_close_to_call(population, step_values(population, trace, sums))
+        if differs.any():
+            differs &= ~_unsteady(population, sums, ours)
         if differs.any():
             step, sample, neuron = np.argwhere(differs.transpose(1, 0, 2))[0]
             at = sample, step, neuron
@@ -50,6 +55,27 @@ def check_import(network: Network, frames: np.ndarray, activity: Activity) -> di
                 f"but {ours[at]:g} once imported.{_HINT}"
             )
     return sent
+
+
+def _differences(population: FloatNeurons, ours: np.ndarray, theirs: np.ndarray) -> np.ndarray:
+    if not population.graded:
+        return np.asarray(ours != theirs)
+    peak = np.abs(theirs).max(initial=0, where=np.isfinite(theirs))
+    return ~np.isclose(ours, theirs, rtol=0, atol=10 * _TOLERANCE * peak, equal_nan=True)
+
+
+def _unsteady(population: FloatNeurons, sums: np.ndarray, ours: np.ndarray) -> np.ndarray:
+    """From where on a neuron's own answer turns on the last digits of its input.
+
+    A tie may show only some steps later, and a chaotic neuron makes much of any rounding.
+    """
+    nudge = _NUDGE * np.abs(sums).max(axis=1, keepdims=True)
+    noise = np.random.default_rng(0).choice([-1, 1], sums.shape)
+    changed = np.zeros(ours.shape, bool)
+    for direction in (1, -1, noise, -noise):
+        other = respond(population, (sums + direction * nudge).astype(np.float32)).output
+        changed |= _differences(population, other.reshape(ours.shape), ours)
+    return np.logical_or.accumulate(changed, axis=1)
 
 
 def check_answer(network: Network, output: np.ndarray, place: Place, activity: Activity) -> None:

@@ -90,8 +90,6 @@ def max_pool_windows(
 
 LINEAR_MAPS: dict[str, Callable[..., Signal]] = {
     "linear": _linear,
-    "matmul": lambda signal, other: _linear(signal, other.T),
-    "mm": lambda signal, other: _linear(signal, other.T),
     "conv": _convolution,
     "avg_pool": _average_pool,
     "lp_pool": _power_pool,

@@ -4,12 +4,12 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-import torch
 from torch import Tensor
 
 from spikeport.compile.importers.circuit import Signal
 from spikeport.compile.importers.pytorch import stages
 from spikeport.compile.importers.pytorch.linear_maps import LINEAR_MAPS, max_pool_windows
+from spikeport.compile.importers.pytorch.products import PRODUCTS, product
 from spikeport.compile.importers.pytorch.tape import Call, Rows, Tape, as_numpy
 from spikeport.compile.importers.pytorch.time_convolution import (
     convolution_over_time,
@@ -23,24 +23,22 @@ from spikeport.support.errors import ModelError
 class Operations:
     """Plans how to record a call. That comes before the call, which may overwrite its operands.
 
-    `any_of` gives the signal of a max pooling. `lookups` collects, for each input channel that is
-    an index into an embedding, the size of the table.
+    `largest_of` gives the signal of a named max pooling. `lookups` collects, for each input
+    channel that is an index into an embedding, the size of the table.
     """
 
     def __init__(
-        self, tape: Tape, any_of: Callable[[Signal, Convolution, tuple[int, ...]], Signal]
+        self, tape: Tape, largest_of: Callable[[str, Signal, Convolution, tuple[int, ...]], Signal]
     ) -> None:
-        self.tape, self.any_of = tape, any_of
+        self.tape, self.largest_of = tape, largest_of
         self.lookups: dict[int, int] = {}
 
     def plan(self, name: str, function: Callable[..., Any], args: Any, kwargs: Any) -> Call | None:
         if not args:
             return None
-        if name in ("add", "sub", "rsub", "mul", "div", "neg"):
-            return self._elementwise(name, *args, **kwargs)
         if name in ("sum", "mean"):
             return stages.total(self.tape, name, *args, **kwargs)
-        if name in ("max", "min", "amax", "amin", "maximum", "minimum", "argmax"):
+        if name in ("max", "min", "amax", "amin", "argmax"):
             return stages.extreme(self.tape, name, *args, **kwargs)
         if name in ACTIVATIONS:
             return stages.activation(self.tape, name, *args, **kwargs)
@@ -48,6 +46,8 @@ class Operations:
             call := stages.contraction(self.tape, name, function, args, kwargs)
         ):
             return call
+        if name in PRODUCTS:
+            return product(self.tape, name, args, kwargs)
         return self._layer(name, args[0], args[1:], kwargs)
 
     def _layer(self, name: str, values: Tensor, options: Any, kwargs: Any) -> Call | None:
@@ -58,9 +58,9 @@ class Operations:
             return self._embedding(values, as_numpy(options[0]))
         if kind not in (*LINEAR_MAPS, "max_pool", "batch_norm"):
             return None
-        if self.tape.follows(options, kwargs):
+        if any(map(self.tape.depends_on_input, self.tape.follows(options, kwargs))):
             raise ModelError(f"its `{name}` has weights that depend on the input.")
-        rows = self.tape.rows(self.tape.shadow(values))
+        rows = self.tape.rows_of([values], values.shape)
         if kind == "batch_norm":
             return self._batch_norm(values, rows, *options, **kwargs)
         if name in ("conv1d", "conv2d", "conv3d") and runs_over_time(rows):
@@ -73,41 +73,14 @@ class Operations:
             if dimensions:
                 signal = signal.reshaped(signal.shape[-trailing:])
             if kind == "max_pool":
-                return self.any_of(signal, *max_pool_windows(signal, *options, **kwargs))
+                return self.largest_of(
+                    call.where, signal, *max_pool_windows(signal, *options, **kwargs)
+                )
             return LINEAR_MAPS[kind](signal, *options, **kwargs)
 
-        return Call(build, [self.tape.operand(values, rows)], rows, is_layer=True)
-
-    def _elementwise(
-        self, name: str, first: Any, other: Any = -1, alpha: float = 1, **options: Any
-    ) -> Call | None:
-        if any(each is not None for each in options.values()):
-            return None
-        pair = [
-            each if torch.is_tensor(each) else torch.as_tensor(each, dtype=torch.float64)
-            for each in (first, other)
-        ]
-        shape = torch.broadcast_shapes(*(each.shape for each in pair))
-        rows = self.tape.rows(*(self.tape.shadow(each).expand(shape) for each in pair))
-        left, right = operands = [self.tape.operand(each, rows, shape) for each in pair]
-        if name in ("add", "sub", "rsub"):
-            signs = {"add": [1, alpha], "sub": [1, -alpha], "rsub": [-alpha, 1]}[name]
-            return Call(
-                lambda one, two: one.scaled(signs[0]) + two.scaled(signs[1]),
-                operands,
-                rows,
-                factors=signs,
-            )
-
-        if right.calls and (left.calls or name == "div"):
-            raise ModelError("it multiplies or divides two values that depend on the input.")
-        varying, fixed = (right, pair[0]) if right.calls else (left, pair[1])
-        gains = 1 / fixed.double() if name == "div" else fixed
-        if weighted := stages.weighting(self.tape, varying, gains.expand(shape), rows):
-            return weighted
-        gain = as_numpy(gains.expand(shape)[rows.index])
-        factors = [float(gain.flat[0])] if np.all(gain == gain.flat[0]) else None
-        return Call(lambda signal: signal.scaled(gain), [varying], rows, factors=factors)
+        operands = [self.tape.operand(values, rows)]
+        call = Call(build, operands, rows, is_layer=True, selects=kind == "max_pool")
+        return call
 
     def _batch_norm(
         self,

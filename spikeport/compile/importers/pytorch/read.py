@@ -10,21 +10,22 @@ from torch import Tensor, nn
 
 from spikeport.compile.importers.circuit import LayerError
 from spikeport.compile.importers.pytorch import cells, lengths, probes
+from spikeport.compile.importers.pytorch.activity import Activity, Stateless, observe
 from spikeport.compile.importers.pytorch.answer import Answer
 from spikeport.compile.importers.pytorch.check import check_answer, check_import
 from spikeport.compile.importers.pytorch.escapes import refuse_frozen_values
 from spikeport.compile.importers.pytorch.presentation import SWAP_ADVICE, check_presentation
 from spikeport.compile.importers.pytorch.run import (
     CONVENTIONS,
-    Activity,
     Convention,
     Subject,
     WrongConvention,
-    observe,
+    copy_of,
 )
 from spikeport.compile.importers.pytorch.stages import STATE_OUTSIDE
 from spikeport.compile.importers.pytorch.tape import MAX_STEPS
-from spikeport.compile.importers.pytorch.trace import Tracer
+from spikeport.compile.importers.pytorch.taps import Tap
+from spikeport.compile.importers.pytorch.trace import BeyondItsClass, Tracer
 from spikeport.compile.ports import KIND_IS_GIVEN, port_for
 from spikeport.data.samples import checked_frames
 from spikeport.graph import Input, Network
@@ -46,11 +47,6 @@ class Options:
 def read_module(module: nn.Module, example: np.ndarray, options: Options) -> Network:
     if not isinstance(module, nn.Module):
         raise ModelError(f"Expected a torch.nn.Module, not a {type(module).__name__}.")
-    if not cells.has_neurons(module):
-        raise ModelError(
-            f"{type(module).__name__} has no neuron modules of spikeport, snnTorch, SpikingJelly, "
-            "Norse or Sinabs."
-        )
     if options.time_first and example.ndim >= 2:
         example = example.swapaxes(0, 1)
     if example.ndim < 2 or not example.size or probes.longer(example.shape[1]) >= MAX_STEPS:
@@ -61,13 +57,33 @@ def read_module(module: nn.Module, example: np.ndarray, options: Options) -> Net
     for name, values in module.state_dict().items():
         if torch.is_tensor(values) and values.isnan().any():
             raise ModelError(f"{name} holds NaN. Training may have diverged.")
-    subject = Subject.of(module)  # unsupported neurons are refused here, whatever the example
+    while True:
+        try:
+            return _read(module, example, options)
+        except BeyondItsClass as error:
+            module = _to_be_traced(module, error)
+
+
+def _to_be_traced(original: nn.Module, error: BeyondItsClass) -> nn.Module:
+    module = copy_of(original)
+    for name, each in module.named_modules():
+        if (name or type(each).__name__) in error.modules:
+            if not cells.can_be_traced(each):
+                raise error
+            vars(each)[cells.TO_BE_TRACED] = True
+    return module
+
+
+def _read(module: nn.Module, example: np.ndarray, options: Options) -> Network:
+    subject = Subject.of(module)
     # Two samples show which axis is the batch. Some modules have their batch size built in.
     built_in = [each.built_in_batch[0] for each in subject.cells.values() if each.built_in_batch]
     sizes = [size for size in built_in[:1] if size > 0] or [2, min(len(example), _LARGEST_BATCH)]
     with torch.no_grad(), torch.random.fork_rng(devices=[]):
         try:
             return _first_that_runs(module, example, options, sizes, list(CONVENTIONS))
+        except BeyondItsClass:
+            raise
         except ModelError:
             # The frames of a module that holds them may have come without an axis of time.
             with suppress(ModelError, DataError):
@@ -83,6 +99,8 @@ def _first_that_runs(
     conventions: list[Convention],
 ) -> Network:
     failures = {}
+    stateless: list[tuple[np.ndarray, Convention]] = []
+    fires = False
     for size in dict.fromkeys(sizes):
         batch = example[np.arange(size) % len(example)]
         if example.shape[1] == 1:  # one step would not show which axis is time
@@ -91,13 +109,36 @@ def _first_that_runs(
             try:
                 return _Import(module, example, batch, convention, options).network()
             except WrongConvention as failure:
+                if isinstance(failure, Stateless):
+                    stateless.append((batch, convention))
+                    fires |= failure.fires
                 failures[CONVENTIONS[convention]] = str(failure)
             except RecursionError:
                 raise LayerError(f"The module {STATE_OUTSIDE}") from None
+    if stateless and not fires:
+        raise _no_neurons(module)
+    refusals = []
+    for batch, convention in stateless:
+        # Neurons without state run on any arrangement, and only a readout shows the right one.
+        try:
+            return _Import(module, example, batch, convention, options, stateless=True).network()
+        except WrongConvention:
+            continue
+        except ModelError as error:
+            refusals.append(error)
+    if refusals:
+        raise min(refusals, key=lambda error: "across samples" in str(error))
     tried = "".join(f"\n  as {description}: {why}" for description, why in failures.items())
     raise ModelError(
         f"The module does not run on an example of shape {example.shape}.{tried}\n"
         f"The example must have as many steps as the module runs. {SWAP_ADVICE}"
+    )
+
+
+def _no_neurons(module: nn.Module) -> ModelError:
+    return ModelError(
+        f"{type(module).__name__} has no neurons: nothing in it fires, or keeps a state from step "
+        "to step."
     )
 
 
@@ -122,11 +163,14 @@ class _Import:
         batch: np.ndarray,
         convention: Convention,
         options: Options,
+        stateless: bool = False,
     ) -> None:
         self.module, self.example, self.convention = module, example, convention
         self.options, self.held = options, convention == "held_frame"
         self.inputs = _as_input(module, batch[:, :1] if self.held else batch)
-        self.activity = observe(module, self.inputs, convention)
+        self.stateless = stateless
+        self.taps: dict[str, Tap] | None = {}
+        self.activity = self._observe(self.inputs)
         self.steps = self.activity.steps
         self.fired: set[str] = set()
 
@@ -137,13 +181,24 @@ class _Import:
             port, self.notes = port_for(port, example, options.graded)
         self.port = port
 
+    def _observe(self, inputs: Tensor) -> Activity:
+        return observe(self.module, inputs, self.convention, self.taps, self.stateless)
+
     def network(self) -> Network:
         tracer = Tracer(self.module, self.port, self.convention, self.activity, self.inputs)
         notes = check_presentation(
             self.example, self.convention, self.steps, self.options.time_first
         )
-        answer = tracer.answer(self.options.output)
-        network = tracer.network(answer)
+        try:
+            answer = tracer.answer(self.options.output)
+            network = tracer.network(answer)
+        except ModelError as error:
+            raise tracer.recorder.obstacle or error from None
+        if not (tracer.needed or any(each.is_neuron for each in tracer.traced.found.values())):
+            raise _no_neurons(self.module)
+        self.taps = tracer.taps if tracer.traced.found or not self.activity.uses else None
+        if self.taps:
+            self.activity = self._observe(self.inputs)
         network = replace(network, readout=lengths.for_these_steps(network.readout, self.steps))
         if self.held:
             network = replace(network, input=replace(network.input, held=True, steps=self.steps))
@@ -185,7 +240,7 @@ class _Import:
         steps = probes.longer(self.steps)
         inputs = probes.probe(self.inputs, network.input, steps, probes.QUIETER)
         try:
-            activity = observe(self.module, inputs, self.convention)
+            activity = self._observe(inputs)
             if activity.uses != self.activity.uses:
                 return None
             if not network.readout.is_plain_sum:
@@ -207,7 +262,7 @@ class _Import:
     ) -> None:
         inputs = probes.probe(self.inputs, network.input, steps, strength)
         try:
-            activity = observe(self.module, inputs, self.convention)
+            activity = self._observe(inputs)
         except WrongConvention:
             return  # the module itself rejects such input
         self._check(network, answer, inputs, activity)
@@ -221,8 +276,13 @@ class _Import:
 
     def _outcome(self, inputs: Tensor, answer: Answer) -> list[Tensor]:
         """All that the network is to reproduce."""
-        activity = observe(self.module, inputs, self.convention)
+        activity = self._observe(inputs)
         return [
             *activity.received,
+            *(
+                torch.from_numpy(activity.outputs[x])
+                for x in self.taps or ()
+                if x in activity.outputs
+            ),
             *([activity.returned[answer.place.path]] if answer.place else []),
         ]

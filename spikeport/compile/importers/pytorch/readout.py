@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from spikeport.compile.importers.circuit import LayerError, Signal
-from spikeport.compile.importers.pytorch.stages import STATE_OUTSIDE, cannot_win
+from spikeport.compile.importers.pytorch.stages import cannot_win, refuse_endless_delay
 from spikeport.compile.importers.pytorch.tape import Call, Operand
 from spikeport.graph import Readout
 from spikeport.graph.linear import channel_gain
@@ -66,15 +66,14 @@ class ReadoutFinder:
 
     def _each_step(self, operand: Operand) -> _Reading:
         signal = self._within_step(operand)
-        if operand.span >= max(self.steps - 1, 2):
-            raise ModelError(f"it {STATE_OUTSIDE}")
+        refuse_endless_delay(operand, signal, "it")
         return self._joined(signal)
 
     def _within_step(self, operand: Operand) -> Signal:
         return operand.gathered(lambda call, age: self._call_within_step(call).delayed(age))
 
     def _call_within_step(self, call: Call) -> Signal:
-        if not call.staged:
+        if not call.staged or (call.stage and call.stage.kind in ("maximum", "minimum")):
             return call.signal
         if (call, None) not in self._known:
             signal = call.built_from(self._within_step)
@@ -84,6 +83,8 @@ class ReadoutFinder:
                     signal = self._source(replace(inner, weights=inner.weights * stage.by_step))
                 elif stage.kind in ACTIVATIONS and inner.signal is signal:
                     signal = self._source(_Reading.of(signal, stage.kind))
+                elif stage.kind == "relu" and not call.reduced:
+                    signal = call.signal
                 else:
                     raise _refused(call)
             self._known[call, None] = signal
@@ -107,6 +108,8 @@ class ReadoutFinder:
             return self._source(self._reduced(reading, "sum", picked))
         if call.stage and kind in ("sum", "max", "min"):
             reading = self._each_step(call.operands[0])
+            if call.stage.from_zero and reading.each_step is None:
+                reading = replace(reading, each_step="relu")
             reading = replace(reading, after=call.build(reading.after.reshaped(_shape(call))))
             return self._source(self._reduced(reading, kind, call.stage.by_step))
         if kind in ("maximum", "minimum") and not call.reduced:
@@ -244,7 +247,7 @@ def _shape(call: Call) -> tuple[int, ...]:
 
 def _is_partial_total(call: Call) -> bool:
     """A sum of several steps, or one step's value merely scaled or added to zero."""
-    if not call.factors or call.rows is None or call.rows.time_axes:
+    if not call.factors or call.is_neuron or call.rows is None or call.rows.time_axes:
         return False
     live = [each for each in call.operands if each.calls or each.values.any()]
     return call.span > 0 or len(live) == 1
@@ -253,7 +256,8 @@ def _is_partial_total(call: Call) -> bool:
 def _refused(call: Call) -> LayerError:
     assert call.stage is not None
     return LayerError(
-        f"{call.where}: {call.stage.problem}\nNor does a readout have a place for it.{_ADVICE}"
+        f"{call.where}: {call.citing(call.stage.problem)}\n"
+        f"Nor does a readout have a place for it.{_ADVICE}"
     )
 
 

@@ -1,25 +1,23 @@
-"""Call a user's module the way it expects, on a copy, and keep what its neurons send."""
+"""Call a user's module the way it expects, on a copy."""
 
 import copy
 import inspect
-from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, is_dataclass
 from types import SimpleNamespace
 from typing import Any, Literal
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
-from torch.utils._pytree import tree_leaves
 
-from spikeport.compile.importers.circuit import LayerError, blaming
+from spikeport.compile.importers.circuit import blaming
 from spikeport.compile.importers.pytorch import cells
 from spikeport.compile.importers.pytorch.cells import Cell
+from spikeport.compile.importers.pytorch.names import tensors_in
+from spikeport.compile.importers.pytorch.rest import bring_to_rest
 from spikeport.compile.importers.pytorch.subclasses import (
-    OwnForward,
     has_own_forward,
     watching_parent,
 )
@@ -76,12 +74,17 @@ class Subject:
         module = copy_of(original).cpu().eval()
         names = {each: name or type(each).__name__ for name, each in module.named_modules()}
         described = {}
-        for each in names:
-            cells.clear_state(each)
+        bring_to_rest(module)
         for each in filter(cells.is_neuron, names):
             with blaming(names[each]):
-                described[each] = cells.describe(each)
+                if cell := cells.describe(each):
+                    described[each] = cell
         return cls(module, names, described)
+
+    @property
+    def states_taken(self) -> int:
+        """How many arguments its forward has after the input."""
+        return len(inspect.signature(self.module.forward).parameters) - 1
 
     def call(self, inputs: Tensor, convention: Convention) -> list[Any]:
         """Run `inputs`, shaped (samples, steps, ...). Gives what `returned_tensors` takes."""
@@ -91,14 +94,13 @@ class Subject:
             return [self.module(inputs.transpose(0, 1).contiguous())]
         if convention == "held_frame":
             return [self.module(inputs[:, 0].contiguous())]
-        takes = len(inspect.signature(self.module.forward).parameters) - 1
         state: tuple[Any, ...] = ()
         results = []
         for frame in inputs.unbind(1):
             result = self.module(frame.contiguous(), *state)
             results.append(_by_path(result))  # at once: the next call may reuse a list of states
-            if isinstance(result, tuple) and 0 < takes == len(result) - 1:
-                state = result[1:]
+            if isinstance(result, tuple | list) and 0 < self.states_taken == len(result) - 1:
+                state = tuple(result[1:])
         return results
 
     @contextmanager
@@ -139,7 +141,8 @@ def hooked(
     with ExitStack() as hooks:
         for each in modules:
             if (known := cells.known_class(each)) and has_own_forward(each, known):
-                hooks.enter_context(watching_parent(each, known, enter, leave))
+                must_call = not cells.can_be_traced(each)
+                hooks.enter_context(watching_parent(each, known, enter, leave, must_call))
             else:
                 hooks.enter_context(each.register_forward_pre_hook(enter, with_kwargs=True))
                 hooks.enter_context(
@@ -177,10 +180,6 @@ def _alike(values: list[Any]) -> bool:
     return all(map(torch.is_tensor, values)) and len({each.shape for each in values}) == 1
 
 
-def tensors_in(result: Any) -> list[Tensor]:
-    return [each for each in tree_leaves(result) if torch.is_tensor(each)]
-
-
 def layer_name(module_name: str, use: int, uses: int) -> str:
     """A module that is called several times in a step is several layers."""
     return module_name if uses == 1 else f"{module_name}[{use}]"
@@ -197,61 +196,3 @@ def by_sample_and_step(tensor: Tensor, cell: Cell, samples: int) -> Tensor:
     if len(arranged) != samples:
         raise WrongConvention(f"neurons got {len(arranged)} samples, not {samples}")
     return arranged
-
-
-@dataclass(frozen=True)
-class Activity:
-    """What one run of a module did.
-
-    `outputs` and `voltages` are by layer, shaped (samples, steps, neurons). Voltages are known for
-    neurons that take one step a call. `received` is the input of each call of neurons.
-    """
-
-    steps: int
-    returned: dict[Path, Tensor]
-    received: list[Tensor]
-    uses: dict[str, int]
-    outputs: dict[str, np.ndarray]
-    voltages: dict[str, np.ndarray]
-    spiking: set[str]
-
-
-def observe(original: nn.Module, inputs: Tensor, convention: Convention) -> Activity:
-    subject = Subject.of(original)
-    calls: dict[nn.Module, list[list[Tensor]]] = defaultdict(list)
-    received = []
-
-    def keep(module: nn.Module, given: list[Tensor], result: Any) -> None:
-        cell = subject.cells[module]
-        wanted = tensors_in(result)[:1]
-        if cell.layout == "step" and cell.firing and cell.never_resets:
-            wanted += cell.voltages(result)[:1]
-        arranged = (by_sample_and_step(each, cell, len(inputs)) for each in wanted)
-        calls[module].append([each.reshape(*each.shape[:2], -1).clone() for each in arranged])
-        received.append(given[0])
-
-    try:
-        with hooked(subject.cells, keep):
-            results = subject.call(inputs.clone(), convention)
-    except OwnForward as error:
-        raise LayerError(f"{subject.names[error.module]}: {error}") from None
-    except Exception as error:
-        raise WrongConvention(f"{type(error).__name__}: {error}".splitlines()[0]) from error
-
-    totals = {module: sum(call[0].shape[1] for call in made) for module, made in calls.items()}
-    steps = min(totals.values(), default=0) if convention == "held_frame" else inputs.shape[1]
-    if steps < 2 or not totals or any(total % steps for total in totals.values()):
-        raise OtherLength(f"its neurons ran for {min(totals.values(), default=0)} step(s)")
-    activity = Activity(steps, returned_tensors(results, steps), received, {}, {}, {}, set())
-    for module, made in calls.items():
-        name = subject.names[module]
-        uses = activity.uses[name] = totals[module] // steps
-        for use in range(uses):
-            if subject.cells[module].firing:
-                activity.spiking.add(layer_name(name, use, uses))
-            parts = zip(*made[use::uses], strict=True)
-            for table, part in zip((activity.outputs, activity.voltages), parts, strict=False):
-                if len({each.shape for each in part}) > 1:
-                    raise WrongConvention(f"{name} got inputs of changing shape")
-                table[layer_name(name, use, uses)] = torch.cat(part, 1).float().numpy()
-    return activity

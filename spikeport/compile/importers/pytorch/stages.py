@@ -24,7 +24,7 @@ from spikeport.support.errors import ModelError
 CONTRACTIONS = ("einsum", "matmul", "tensordot", "linear", "adaptive_avg_pool1d", "avg_pool1d")
 STATE_OUTSIDE = (
     "draws on every earlier step without passing through neurons.\n"
-    "Keep state in neuron modules only. If this is a delay, give an example with more steps."
+    "Keep state in neurons only, each with its own. If this is a delay, give an example with more steps."
 )
 
 _FAR_OUT = 1e4
@@ -39,6 +39,13 @@ def _unchanged(signal: Signal) -> Signal:
 def cannot_win(constants: Any, kind: str) -> bool:
     """Whether constants in a "max" or "min" are so far out that they stand for no value at all."""
     return bool(np.all(np.multiply(constants, -1 if kind == "max" else 1) >= _FAR_OUT))
+
+
+def refuse_endless_delay(row: Operand, signal: Signal, subject: str) -> None:
+    """A sum over all the steps so far would be right for this length only."""
+    endless = max(row.tape.steps - 1, 2)
+    if row.span >= endless and any(term.delay >= endless for term in signal.terms):
+        raise ModelError(f"{subject} {STATE_OUTSIDE}")
 
 
 def _no_synapse(name: str) -> str:
@@ -71,13 +78,18 @@ def _time_axis(name: str, rows: Rows, axes: tuple[int, ...]) -> int | None:
     return across[0] if across else None
 
 
+def _own_gain(call: Call) -> float:
+    is_scaling = call.factors and len(call.factors) == 1 and not call.is_neuron
+    return call.factors[0] if call.factors and is_scaling else 1.0
+
+
 def steps_along(tape: Tape, values: Tensor, rows: Rows, axis: int, factors: Any = 1) -> np.ndarray:
     """How much of each step a sum along `axis` takes, as multiples of the latest step's row."""
     shadows = _along(tape.shadow(values), rows, axis).amax(1)
     followed = (shadows != 0).numpy()
     # A loop may have weighted each step before they were stacked.
     calls = [tape.call_of(each) for each in shadows[followed].tolist()]
-    gains = np.array([c.factors[0] if len(c.factors or ()) == 1 else 1.0 for c in calls])  # type: ignore[index]
+    gains = np.array([_own_gain(call) for call in calls])
     steps = step_of(shadows[followed]).numpy()
     gains /= gains[steps.argmax()] or 1
     return np.bincount(
@@ -114,22 +126,20 @@ def total(
 def extreme(
     tape: Tape, name: str, values: Tensor, dim: Any = None, keepdim: bool = False, **options: Any
 ) -> Call | None:
-    """The largest or least over time, or of two tensors, or the place of the largest feature."""
+    """The largest or least over time, or the place of the largest feature."""
     kind = "min" if "min" in name else "max"
-    if torch.is_tensor(dim):
-        shape = torch.broadcast_shapes(values.shape, dim.shape)
-        rows = tape.rows(*(tape.shadow(each).expand(shape) for each in (values, dim)))
-        pair = [tape.operand(each, rows, shape) for each in (values, dim)]
-        return Call(lambda one, two: one, pair, rows, Stage(f"{kind}imum", _no_synapse(name)))
     if len(axes := _axes(values, options.get("axis", dim))) != 1:
         return None
     rows = tape.rows(tape.shadow(values))
     operand = tape.operand(values, rows)
     time = _time_axis(name, rows, axes)
     if time is not None and name != "argmax":
-        if not cannot_win(as_numpy(values[tape.shadow(values) == 0]), kind):
+        constants = as_numpy(values[tape.shadow(values) == 0])
+        from_zero = kind == "max" and constants.size > 0 and not constants.any()
+        if not (from_zero or cannot_win(constants, kind)):
             raise ModelError(f"its `{name}` compares the steps with a constant.")
-        stage = Stage(kind, f"its `{name}` {STATE_OUTSIDE}", steps_along(tape, values, rows, time))
+        counted = steps_along(tape, values, rows, time)
+        stage = Stage(kind, f"its `{name}` {STATE_OUTSIDE}", counted, from_zero)
     elif (
         time is None and name in ("max", "argmax") and values.shape[axes[0]] == operand.values.size
     ):

@@ -1,4 +1,4 @@
-"""A subclass of a known neuron is not its parent. What it adds is followed, or it is refused."""
+"""A subclass of a known neuron is not its parent. What it adds is followed, or it is traced whole."""
 
 import inspect
 from collections.abc import Callable, Iterator
@@ -39,7 +39,11 @@ def refuse_other_equations(module: nn.Module, known: type) -> None:
 
 @contextmanager
 def watching_parent(
-    module: nn.Module, known: type, enter: Callable[..., None], leave: Callable[..., None]
+    module: nn.Module,
+    known: type,
+    enter: Callable[..., None],
+    leave: Callable[..., None],
+    must_call: bool,
 ) -> Iterator[None]:
     """Call `enter` and `leave` around `super().forward`, as hooks would around `forward`."""
     own = type(module)
@@ -55,7 +59,7 @@ def watching_parent(
             return result
 
     def insist(*_: object) -> None:
-        if not calls:
+        if must_call and not calls:
             raise OwnForward(module, known)
 
     module.__class__ = type(own.__name__, (own, Parent), {})

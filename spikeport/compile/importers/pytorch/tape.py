@@ -7,23 +7,28 @@ repeated on the shadow, so it does not matter how a forward pass arranges time a
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import math
+from collections import defaultdict
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, lru_cache
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
-from torch.utils._pytree import tree_leaves
 from torch.utils.weak import WeakIdKeyDictionary
 
 from spikeport.compile.importers.circuit import LayerError, Signal, blaming
+from spikeport.compile.importers.pytorch.names import tensors_in
+from spikeport.compile.importers.pytorch.sites import Site
 from spikeport.support.errors import ModelError
 
 _SAMPLE_AT, _STEP_AT, _CALL_AT = 24, 26, 42
 _LAST_SAMPLE = 3  # later samples share this number: it only has to show which axis is the batch
 MAX_STEPS = 1 << (_CALL_AT - _STEP_AT)
 MAX_FEATURES = 1 << _SAMPLE_AT
+_NO_SHADOW = torch.zeros((), dtype=torch.int64)
 
 
 def as_numpy(value: object) -> np.ndarray:
@@ -56,6 +61,24 @@ class Stage:
     kind: str
     problem: str
     by_step: np.ndarray | None = None
+    from_zero: bool = False  # a maximum that begins at zero
+
+
+@dataclass(frozen=True)
+class Formula:
+    """An elementwise function of torch, with Operands for its tensors and numbers.
+
+    With a `problem`, no neuron may use it.
+    """
+
+    name: str
+    args: tuple[Any, ...]
+    kwargs: dict[str, Any]
+    problem: str = ""
+
+    @cached_property
+    def operands(self) -> list[Operand]:
+        return [x for x in (*self.args, *self.kwargs.values()) if isinstance(x, Operand)]
 
 
 @dataclass(eq=False)
@@ -79,21 +102,45 @@ class Call:
     is_state: bool = False
     number: int = 0
     size: int = 0
+    row: Tensor = _NO_SHADOW  # of its result's shadow
+    site: Site | None = None
+    visit: int = 0  # of its site
+    lane: tuple[Hashable, int] | None = None  # the same for this call at every step
+    formula: Formula | None = None
+    send: Callable[[Call], Signal] | None = None  # for `build`, if neurons may have to compute it
+    is_stepped: bool = False  # its step is that of the loop in which it stands
+    is_out_of_step: bool = False  # it stands in a loop that does not run once a step
+    is_neuron: bool = False  # it is part of one, and no part of a readout
+    has_fired: bool = False  # only elementwise calls lie between it and a comparison
+    selects: bool = False  # each of its values is one of its operand's
+    layer_number: int = 0  # the same for all that one call of a known neuron gives
+    most_spikes: int = 0  # in one message, if it is what a known neuron sends
 
-    @property
+    @cached_property
     def parents(self) -> list[Call]:
         return [call for operand in self.operands for call in operand.calls]
 
     @cached_property
     def signal(self) -> Signal:
+        if self.send and not self.reduced:
+            return self.send(self)
         signal = self.built_from(Operand.signal)
         if self.stage:
-            raise LayerError(f"{self.where}: {self.stage.problem}")
+            raise LayerError(f"{self.where}: {self.citing(self.stage.problem)}")
         return signal
 
     def built_from(self, signal_of: Callable[[Operand], Signal]) -> Signal:
         with blaming(self.where):
-            return self.build(*map(signal_of, self.operands))
+            signals = list(map(signal_of, self.operands))
+            try:
+                return self.build(*signals)
+            except LayerError:
+                raise
+            except ModelError as error:
+                raise ModelError(self.citing(str(error))) from None
+
+    def citing(self, problem: str) -> str:
+        return self.site.citing(problem) if self.site else problem
 
 
 def refusal(problem: str) -> Callable[..., Signal]:
@@ -125,6 +172,15 @@ class Rows:
     def sample_axes(self) -> tuple[int, ...]:
         return self._along_which(sample_of(self.stamps))
 
+    @property
+    def is_time_first(self) -> bool:
+        if not (self.sample_axes and self.time_axes):
+            return False
+        if self.sample_axes != self.time_axes:
+            return self.time_axes < self.sample_axes
+        first, second = step_of(self.stamps).flatten()[:2]  # both share one axis
+        return bool(first == second)
+
     def _along_which(self, numbers: Tensor) -> tuple[int, ...]:
         # Rows that were filled with a constant have no stamp, so look only along the chosen row.
         lines = {
@@ -140,6 +196,13 @@ class Rows:
         index = (int(at) if axis in axes else slice(None) for axis, at in enumerate(best))
         return cls(axes, stamps, tuple(index))
 
+    @classmethod
+    @lru_cache(64)
+    def at(cls, step: int, axis: int, samples: int, rank: int) -> Rows:
+        """Those of one step, with the samples on that axis."""
+        sizes = [samples if each == axis else 1 for each in range(rank)]
+        return cls.along((axis,), stamp(torch.tensor(step), torch.arange(samples)).reshape(sizes))
+
 
 @dataclass(frozen=True)
 class Operand:
@@ -149,10 +212,17 @@ class Operand:
     shadow: Tensor
     values: np.ndarray
     step: int
+    is_number: bool = False
+    whole_of: Call | None = None  # the call whose result it is, where that is known at once
 
     @cached_property
     def origins(self) -> list[tuple[Call, int, np.ndarray]]:
         """For each call that made some of the row: how many steps ago, and which elements."""
+        if call := self.whole_of:
+            assert call.rows is not None
+            return [(call, 0 if call.timeless else self.step - call.rows.step, _places(call.size))]
+        if not any(self.shadow.stride()) and not self.shadow.numpy().flat[:1].any():
+            return []
         flat = self.shadow.flatten().numpy()
         sources = flat >> _STEP_AT
         found = []
@@ -162,6 +232,18 @@ class Operand:
             age = 0 if call.timeless else self.step - step
             found.append((call, age, np.flatnonzero(sources == source)))
         return found
+
+    @property
+    def constants(self) -> np.ndarray:
+        """With zeros for what depends on the input."""
+        return np.where(self.shadow.numpy() == 0, self.values, 0).ravel()
+
+    @cached_property
+    def compact(self) -> np.ndarray:
+        """Its values, as one number if they are all the same."""
+        first = self.values.flat[0]
+        is_even = not any(self.values.strides) or np.all(self.values == first)
+        return np.asarray(first) if is_even else self.values.ravel()
 
     @property
     def calls(self) -> list[Call]:
@@ -178,8 +260,8 @@ class Operand:
     @property
     def sole_call(self) -> Call | None:
         """The call whose result this is, perhaps reshaped."""
-        if len(self.origins) != 1:
-            return None
+        if self.whole_of or len(self.origins) != 1:
+            return self.whole_of
         ((call, _, places),) = self.origins
         in_order = np.array_equal(self.features[places], np.arange(self.values.size))
         return call if in_order and call.size == self.values.size else None
@@ -201,13 +283,18 @@ class Operand:
     def gathered(self, signal_of: Callable[[Call, int], Signal]) -> Signal:
         """The row, given the Signal of each call that made some of it so many steps ago."""
         shape = tuple(self.shadow.shape)
-        total = Signal(shape, (), np.where(self.shadow.numpy() == 0, self.values, 0).ravel())
+        total = Signal(shape, (), self.constants)
         for call, age, places in self.origins:
             signal = signal_of(call, age)
             if sample_of(self.shadow.flatten()[places]).any():
                 raise ModelError("it mixes the samples of a batch.")
             total += signal.routed(self.features[places], places, shape)
         return total
+
+
+@lru_cache(64)
+def _places(size: int) -> np.ndarray:
+    return np.arange(size)
 
 
 class Tape:
@@ -218,6 +305,8 @@ class Tape:
         self.holds_frames = holds_frames
         self.calls: list[Call] = []
         self.shadows = WeakIdKeyDictionary()
+        self._lanes: dict[Hashable, list[Call]] = defaultdict(list)
+        self._whole = WeakIdKeyDictionary()  # shadows as a call made them: that call, and a version
 
     def shadow(self, tensor: Tensor) -> Tensor:
         """Zeros stand for values that do not depend on the input."""
@@ -228,8 +317,51 @@ class Tape:
 
     def follows(self, *values: object) -> list[Tensor]:
         """The tensors among `values`, however nested, that depend on the input."""
-        tensors = (each for each in tree_leaves(values) if isinstance(each, Tensor))
-        return [each for each in tensors if each in self.shadows]
+        return [each for each in tensors_in(values) if each in self.shadows]
+
+    def depends_on_input(self, tensor: Tensor) -> bool:
+        """A part of a tensor that is followed may hold nothing but constants."""
+        return tensor in self.shadows and bool(self._maker(tensor) or self.shadows[tensor].any())
+
+    def writable(self, tensor: Tensor) -> Tensor:
+        """Its shadow, such that a write to a view reaches the tensor that it is a view of."""
+        base = tensor._base
+        if tensor not in self.shadows and base is not None and base.is_contiguous():
+            offset = tensor.storage_offset() - base.storage_offset()
+            whole = self.shadows.setdefault(base, self.shadow(base))
+            if whole.is_contiguous():
+                self.shadows[tensor] = whole.as_strided(tensor.shape, tensor.stride(), offset)
+        shadow: Tensor = self.shadows.setdefault(tensor, self.shadow(tensor))
+        return shadow
+
+    def copy(self, given: Tensor, result: Tensor, is_view: bool = False) -> None:
+        maker, shadow = self._maker(given), self.shadows[given]
+        self.shadows[result] = shadow = shadow if is_view else shadow.clone()
+        if maker:
+            self._whole[shadow] = maker, shadow._version
+
+    def _maker(self, tensor: Tensor) -> Call | None:
+        """The call whose result it still is. That spares a search of its shadow."""
+        shadow = self.shadows.get(tensor)
+        call, version = (None, 0) if shadow is None else self._whole.get(shadow, (None, 0))
+        return call if call and version == shadow._version else None
+
+    def visits_like(self, call: Call) -> list[Call]:
+        """An elementwise call at each step."""
+        return self._lanes[call.lane] if call.lane else [call]
+
+    def rows_of(self, tensors: list[Tensor], shape: torch.Size) -> Rows:
+        """For tensors that are broadcast to a shape."""
+        makers = [self._maker(each) if each.shape == shape else None for each in tensors]
+        known = [each.rows for each in makers if each and each.rows]
+        if len(known) == len(tensors) and all(
+            len(each.axes) == 1
+            and each.axes == each.sample_axes == known[0].axes
+            and not each.time_axes
+            for each in known
+        ):
+            return max(known, key=lambda each: each.step)
+        return self.rows(*(self.shadow(each).expand(shape) for each in tensors))
 
     def rows(self, *shadows: Tensor) -> Rows:
         """Find the sample and time axes of shadows that have one shape."""
@@ -252,8 +384,21 @@ class Tape:
             return True
         return self.holds_frames and not changes.any()
 
-    def operand(self, tensor: Tensor, rows: Rows, shape: torch.Size | None = None) -> Operand:
-        shape = shape or tensor.shape
+    def operand(
+        self, tensor: Tensor | float, rows: Rows, shape: torch.Size | None = None
+    ) -> Operand:
+        shape = shape or torch.as_tensor(tensor).shape
+        kept = [size for axis, size in enumerate(shape) if axis not in rows.axes]
+        if not isinstance(tensor, Tensor) or tensor not in self.shadows:
+            given = as_numpy(tensor)
+            values = np.broadcast_to(given, shape)[(*rows.index, ...)]
+            values = values.copy() if given.size > values.size else values
+            is_number = not isinstance(tensor, Tensor)
+            return Operand(self, _NO_SHADOW.expand(kept), values, rows.step, is_number)
+        maker = self._maker(tensor) if tensor.shape == shape else None
+        if maker and maker.rows and maker.rows.index == rows.index:
+            nothing = np.broadcast_to(np.zeros(()), kept)
+            return Operand(self, maker.row, nothing, rows.step, whole_of=maker)
         shadow = self.shadow(tensor).expand(shape)[rows.index].clone()
         values = tensor.detach().expand(shape)[rows.index].double().numpy().copy()
         return Operand(self, shadow, values, rows.step)
@@ -273,19 +418,24 @@ class Tape:
         """Make `call` the origin of `result`."""
         self.calls.append(call)
         call.number = len(self.calls)
+        if call.lane and call.formula:
+            self._lanes[call.lane].append(call)
         if parents := call.parents:
-            call.timeless = all(each.timeless for each in parents)
-            call.staged = bool(call.stage) or any(each.staged for each in parents)
+            call.timeless = not call.is_stepped and all(each.timeless for each in parents)
             call.reduced |= any(each.reduced for each in parents)
-            call.span = max(each.span for each in call.operands)
+            if call.reduced or not (call.is_neuron or call.has_fired):
+                call.staged = bool(call.stage) or any(each.staged for each in parents)
+            call.span = 0 if call.is_neuron else max(each.span for each in call.operands)
         shadow = torch.full(result.shape, call.number << _CALL_AT)
         if rows := call.rows:
-            call.size = result[rows.index].numel()
+            sizes = [1 if axis in rows.axes else size for axis, size in enumerate(result.shape)]
+            call.size = math.prod(sizes)
             if call.size > MAX_FEATURES:
                 raise ModelError(f"{call.where}: a layer may have {MAX_FEATURES:,} values at most.")
-            sizes = [1 if axis in rows.axes else size for axis, size in enumerate(result.shape)]
             shadow |= rows.stamps | torch.arange(call.size).reshape(sizes)
-        if result in self.shadows:
-            self.shadows[result].copy_(shadow)  # changed in place, so its views change too
-        else:
-            self.shadows[result] = shadow
+            call.row = shadow[rows.index].clone()
+        if result in self.shadows or result._base is not None:
+            shadow = self.writable(result).copy_(shadow)  # in place, so its views change too
+        self.shadows[result] = shadow
+        if rows:
+            self._whole[shadow] = call, shadow._version

@@ -2,19 +2,26 @@
 
 from collections import Counter
 from dataclasses import dataclass, replace
-from typing import Any
+from functools import partial
+from typing import Any, NoReturn
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
-from spikeport.compile.importers.circuit import Circuit, Signal, blaming
+from spikeport.compile.importers.circuit import Circuit, LayerError, Signal, blaming
+from spikeport.compile.importers.max_pooling import max_pool, with_pools_fused
 from spikeport.compile.importers.pytorch import cells
+from spikeport.compile.importers.pytorch.activity import Activity
 from spikeport.compile.importers.pytorch.answer import Answer, choose_answer
 from spikeport.compile.importers.pytorch.cells import Cell
+from spikeport.compile.importers.pytorch.elementwise import Elementwise
+from spikeport.compile.importers.pytorch.equations.layers import Layers
+from spikeport.compile.importers.pytorch.names import tensors_in
+from spikeport.compile.importers.pytorch.naming import names_for, renamed
 from spikeport.compile.importers.pytorch.operations import Operations
 from spikeport.compile.importers.pytorch.recorder import Recorder
 from spikeport.compile.importers.pytorch.run import (
-    Activity,
     Convention,
     Subject,
     WrongConvention,
@@ -22,24 +29,40 @@ from spikeport.compile.importers.pytorch.run import (
     hooked,
     layer_name,
     returned_tensors,
-    tensors_in,
 )
-from spikeport.compile.importers.pytorch.stages import STATE_OUTSIDE
+from spikeport.compile.importers.pytorch.stages import refuse_endless_delay
 from spikeport.compile.importers.pytorch.tape import (
     Call,
     Operand,
     Rows,
     Tape,
     as_numpy,
-    refusal,
     sample_of,
     stamp,
     step_of,
 )
-from spikeport.graph import Convolution, FloatNeurons, GeneralPopulation, Input, Network, Population
+from spikeport.compile.importers.pytorch.taps import Tap
+from spikeport.compile.importers.recognition import recognized
+from spikeport.graph import (
+    Convolution,
+    FloatNeurons,
+    GeneralPopulation,
+    Input,
+    Network,
+    Population,
+    linear,
+)
 from spikeport.support.errors import ModelError
 
 _INNER_STATE = "the model reads its inner state, which a core cannot send."
+
+
+class BeyondItsClass(LayerError):
+    """The model uses known neurons in a way that only tracing their `modules` can follow."""
+
+    def __init__(self, name: str, problem: str, modules: set[str]) -> None:
+        super().__init__(f"{name}: {problem}")
+        self.modules = modules
 
 
 @dataclass
@@ -50,6 +73,7 @@ class _Layer:
     cell: Cell
     shape: tuple[int, ...]
     drive: Operand
+    position: int  # on the tape
     recurrent: Operand | None = None
     sends: str | None = None
 
@@ -68,8 +92,11 @@ class Tracer:
         self.subject, self.activity = Subject.of(module), activity
         held = convention == "held_frame"
         self.tape = Tape(activity.steps, holds_frames=held)
-        self.operations = Operations(self.tape, self._any_of)
-        self.recorder = Recorder(self.tape, self.operations, port.graded)
+        self.operations = Operations(self.tape, self._largest_of)
+        self.traced = Layers(self.tape)
+        elementwise = Elementwise(self.tape, len(inputs), self.traced.signal)
+        self.recorder = Recorder(self.operations, elementwise, activity.schedules, port.graded)
+        self.taps: dict[str, Tap] = {}
         self.circuit = Circuit(port)
         self.calls: Counter[nn.Module] = Counter()
         self.layers: dict[str, _Layer] = {}
@@ -96,23 +123,41 @@ class Tracer:
         if output in self.layers:
             sends = "voltage" if self.layers[str(output)].cell.cannot_fire else "output"
             return Answer(self._need(str(output), sends))
-        return choose_answer(self.tape, self.returned, output, list(self.layers))
+        return choose_answer(
+            self.tape, self.returned, output, list(self.layers), self.traced.inner_states
+        )
 
     def network(self, answer: Answer) -> Network:
         shape = tuple(size for size in answer.signal.shape if size > 1) or (1,)
         name = "output" + "_" * ("output" in self.layers)
         output = self.circuit.add_readout(name, answer.signal.reshaped(shape))
-        for name in self.needed:  # it grows as each layer's sources come to light
-            self._build_layer(name)
+        # Both kinds of layer grow in number as each one's sources come to light.
+        while waiting := [
+            name
+            for name in (*self.needed, *self.traced.found)
+            if name not in self.circuit.populations
+        ]:
+            if waiting[0] in self.layers:
+                self._build_layer(waiting[0])
+            else:
+                self.traced.build(self.traced.found[waiting[0]], self.circuit)
         if unused := [name for name in self.layers if name not in self.needed]:
             self.notes.append(f"Left out {', '.join(unused)}: the output does not depend on it.")
         built = self.circuit.populations
-        self.circuit.populations = {
-            name: built[name] for name in self.layers if name in built
-        } | built
+        traced = sorted(self.traced.found.values(), key=lambda layer: layer.position)
+        layers = self.layers | self.traced.found
+        order = sorted(layers, key=lambda name: layers[name].position)
+        self.circuit.populations = {name: built[name] for name in order if name in built} | built
         dt = next((layer.cell.dt for layer in self.layers.values() if layer.cell.dt), None)
         network = self.circuit.network(output, dt, [*answer.notes, *self.notes])
-        return replace(network, readout=answer.readout)
+        names = names_for(traced, network.nodes)
+        for layer in traced:
+            if tap := Tap.on(layer.message.call, self.tape.steps):
+                self.taps[names[layer.name]] = tap
+        network = renamed(network, names)
+        if traced:
+            network = recognized(network)
+        return replace(with_pools_fused(network), readout=answer.readout)
 
     def _port_signal(self) -> Signal:
         if self.circuit.port.categories:
@@ -160,17 +205,20 @@ class Tracer:
             steps = call * drive.shape[1] + torch.arange(drive.shape[1])
             rows = self._rows(steps, drive.ndim)
             received = self.tape.operand(drive, rows)
-            if not any(call.reduced for call in received.calls):
+            if not (self.recorder.obstacle or any(call.reduced for call in received.calls)):
                 self._check_arrangement(name, self.tape.shadow(drive), rows)
             shape = tuple(by_sample_and_step(output, cell, self.samples).shape[2:])
-            layer = _Layer(self.subject.names[module], cell, shape, received)
+            layer = _Layer(
+                self.subject.names[module], cell, shape, received, len(self.tape.calls) + 1
+            )
             self.layers[name] = layer
             self._mark(name, output, cell, rows.step, "output")
             voltages = tensors_in(cell.voltages(result))
             for state in (*states, *cells.kept_state(module)):
                 if not any(state is each for each in (output, *voltages)):
                     self.tape.shadows.pop(state, None)
-                    self.tape.add(Call(refusal(_INNER_STATE), where=name, is_state=True), state)
+                    refuse = partial(self._refuse, name, _INNER_STATE)
+                    self.tape.add(Call(refuse, where=name, is_state=True), state)
             for voltage in (each for each in voltages if each is not output):
                 self._mark_voltage(name, voltage, rows.step)
 
@@ -201,6 +249,9 @@ class Tracer:
         steps = (torch.arange(-arranged.shape[1], 0) + step + 1).clamp(min=0)
         rows = self._rows(steps, arranged.ndim)
         call = Call(lambda: self._need(name, quantity), [], rows, where=name)
+        call.lane = (name, quantity), 0
+        call.layer_number = self.layers[name].position
+        call.most_spikes = cell.most_spikes if quantity == "output" else 0
         self.tape.add(call, arranged)
         return call
 
@@ -211,16 +262,15 @@ class Tracer:
         if (stamped & other_sample).any() or (step_of(shadow) > step_of(rows.stamps)).any():
             raise WrongConvention(f"{name} got steps or samples in the wrong place")
 
+    def _refuse(self, name: str, problem: str) -> NoReturn:
+        raise BeyondItsClass(name, problem, {self.layers[name].module, *self.tampered})
+
     def _need(self, name: str, quantity: str) -> Signal:
         layer = self.layers[name]
         if quantity == "voltage" and not layer.cell.never_resets:
-            raise ModelError(
-                "the model reads the voltage of neurons that spike and reset, and a core sends "
-                "only one of the two.\nUse their spikes, or turn firing off: "
-                'reset_mechanism="none" in snnTorch, and elsewhere a threshold of 1e9.'
-            )
+            self._refuse(name, "the model reads the voltage of neurons that spike and reset.")
         if layer.sends not in (None, quantity):
-            raise ModelError("the model reads both its spikes and its voltage.")
+            self._refuse(name, "the model reads both its spikes and its voltage.")
         if layer.sends is None:
             layer.sends = quantity
             self.needed.append(name)
@@ -231,13 +281,9 @@ class Tracer:
         cell = layer.cell
         with blaming(name):
             if layer.module in self.tampered:
-                raise ModelError(
-                    "the module changes its state or settings between steps, so it does not "
-                    "follow its class's equations.\nHand its state back to it unchanged."
-                )
+                self._refuse(name, "the module changes its state or settings between steps.")
             drive = layer.drive.signal()
-            if layer.drive.span >= max(self.tape.steps - 1, 2):
-                raise ModelError(f"its input {STATE_OUTSIDE}")
+            refuse_endless_delay(layer.drive, drive, "its input")
             if layer.recurrent:
                 echo = layer.recurrent.signal()
                 waits = cell.recurrent_bias_waits
@@ -249,26 +295,45 @@ class Tracer:
             population = _population(name, layer, parameters)
             self.circuit.add_to_ports(population, dict(zip(cell.ports, drives, strict=True)))
 
-    def _any_of(self, signal: Signal, windows: Convolution, shape: tuple[int, ...]) -> Signal:
-        """The maximum of spikes is whether any of them fired."""
+    def _largest_of(
+        self, where: str, signal: Signal, windows: Convolution, shape: tuple[int, ...]
+    ) -> Signal:
+        """A max pooling. That of spikes is whether any of them fired."""
+        if not signal.terms:
+            raise ModelError("nothing that it receives can be traced back to the input.")
         term, *others = signal.terms
-        source = self.layers.get(term.source)
-        spikes = source and source.sends == "output" and source.cell.is_binary
-        if others or term.weights or signal.constant.any() or not spikes:
-            raise ModelError(
-                "it takes the maximum of currents or counts, which synapses cannot do.\n"
-                "Move the max pooling to just after the neurons, where it is an OR of spikes, "
-                "or use average pooling; then train again."
-            )
-        key = term, windows.values.shape, windows.stride, windows.padding, windows.dilation
+        is_plain = not (others or signal.constant.any())
+        gain = linear.channel_gain(term.weights, signal.shape) if term.weights else None
+        if is_plain and gain is not None and np.all(gain > 0) and self._sends(term.source):
+            unscaled = replace(signal, terms=(replace(term, weights=None),))
+            heights = gain.reshape(-1, *(1,) * (len(shape) - 1))
+            return self._largest_of(where, unscaled, windows, shape).scaled(heights)
+        sends = self._sends(term.source) if is_plain and not term.weights else None
+        geometry = windows.values.shape, windows.stride, windows.padding, windows.dilation
+        key = (term if sends else object()), *geometry
         if key not in self.pools:
-            name = f"{term.source}.max_pool"
+            name = f"{term.source if sends else where}.max_pool"
             while name in self.circuit.populations:
                 name += "_"
-            population = Population(name, shape, threshold=0.5, voltage_keep=0)
-            self.circuit.add(population, signal.through(windows, shape))
+            if sends == "spikes":
+                population = Population(name, shape, threshold=0.5, voltage_keep=0)
+                self.circuit.add(population, signal.through(windows, shape))
+            else:
+                self.circuit.add_to_ports(*max_pool(name, signal, windows, shape, bool(sends)))
             self.pools[key] = Signal.of(name, shape)
         return self.pools[key]
+
+    def _sends(self, source: str) -> str | None:
+        """ "spikes" or "counts", if it is one of those."""
+        if layer := self.layers.get(source):
+            most = layer.cell.most_spikes if layer.sends == "output" else 0
+            return {0: None, 1: "spikes"}.get(most, "counts")
+        if traced := self.traced.found.get(source):
+            sends = traced.sends
+        else:
+            pool = self.circuit.populations.get(source)
+            sends = pool.neuron.sends if pool else "values"
+        return sends if sends in ("spikes", "counts") else None
 
 
 def _population(name: str, layer: _Layer, parameters: dict[str, Any]) -> FloatNeurons:

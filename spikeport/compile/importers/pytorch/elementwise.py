@@ -1,0 +1,149 @@
+"""Record an elementwise call: as a linear map if it is one, and as a neuron's formula as well."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from spikeport.compile.importers.circuit import Signal
+from spikeport.compile.importers.pytorch import stages
+from spikeport.compile.importers.pytorch.equations.formulas import STEPS, no_operation
+from spikeport.compile.importers.pytorch.loops import Role
+from spikeport.compile.importers.pytorch.names import TorchCall
+from spikeport.compile.importers.pytorch.run import WrongConvention
+from spikeport.compile.importers.pytorch.tape import (
+    Call,
+    Formula,
+    Rows,
+    Stage,
+    Tape,
+    refusal,
+)
+from spikeport.graph.scoring import ACTIVATIONS
+
+
+class Turn(NamedTuple):
+    """Where a call stands in a loop over time."""
+
+    use: int
+    step: int
+    role: Role | None
+
+
+class Elementwise:
+    """`send` gives the Signal of a call that takes a neuron to compute."""
+
+    def __init__(self, tape: Tape, samples: int, send: Callable[[Call], Signal]) -> None:
+        self.tape, self.samples, self.send = tape, samples, send
+
+    def plan(self, given: TorchCall, turn: Turn | None) -> Call | None:
+        """None, if its result is a constant."""
+        name, tensors = given.name, given.tensors
+        live = [each for each in tensors if self.tape.depends_on_input(each)]
+        shape = _broadcast(tensors)
+        rows = self.tape.rows_of(live, shape) if live else None
+        has_state = bool(turn and turn.role == "state")
+        if rows and rows.time_axes and has_state:
+            raise WrongConvention("its neurons got all steps at once, in a loop of their own")
+        is_stepped = bool(turn and (turn.role or name in STEPS) and not (rows and rows.time_axes))
+        if turn and is_stepped and (live or has_state or name in STEPS):
+            rows = self._at_step(rows, shape, turn)
+        if rows is None:
+            return None
+
+        def operand(value: Any) -> Any:
+            is_number = isinstance(value, int | float | np.number) and not isinstance(value, bool)
+            if not (is_number or isinstance(value, Tensor)):
+                return value
+            return self.tape.operand(value, rows, shape)
+
+        kwargs = {key: operand(value) for key, value in given.kwargs.items()}
+        formula = Formula(name, tuple(map(operand, given.args)), kwargs)
+        call = self._linear(given, formula, rows, shape)
+        if call and call.stage:
+            return call
+        is_linear = call is not None
+        call = call or self._other(formula, rows, has_state)
+        call.formula, call.is_stepped = formula, is_stepped
+        call.is_neuron = has_state or not (is_linear or call.stage)
+        if not is_linear or is_stepped or any(each.send for each in call.parents):
+            call.send = self.send
+        if not call.stage:
+            call.has_fired = name in STEPS or any(each.has_fired for each in call.parents)
+        if call.send and (problem := _uneven_constants(tensors, live, rows, shape)):
+            call.formula = replace(formula, problem=problem)
+        return call
+
+    def _at_step(self, rows: Rows | None, shape: torch.Size, turn: Turn) -> Rows | None:
+        """A state that the input has not reached yet is followed all the same."""
+        axes = rows.sample_axes if rows else ()
+        if not axes and rows and turn.step == self.tape.steps - 1 and self.samples > 1:
+            raise WrongConvention("its neurons got steps or samples in the wrong place")
+        if not axes and len(shape) > 1 and self.samples in shape:
+            axes = (shape.index(self.samples),)
+        if len(axes) != 1 or (rows and shape[axes[0]] != self.samples):
+            return rows
+        step = max(turn.step, rows.step if rows else 0)
+        return Rows.at(step, axes[0], self.samples, len(shape))
+
+    def _linear(
+        self, given: TorchCall, formula: Formula, rows: Rows, shape: torch.Size
+    ) -> Call | None:
+        name, operands = formula.name, formula.operands
+        if name == "neg":
+            return Call(lambda signal: signal.scaled(-1), operands, rows, factors=[-1])
+        if len(formula.args) != 2 or given.kwargs.keys() - {"alpha", "rounding_mode"}:
+            return None
+        left, right = formula.args
+        if name in ("add", "sub"):
+            sign = given.kwargs.get("alpha", 1) * (1 if name == "add" else -1)
+            return Call(
+                lambda one, two: one + two.scaled(sign), [left, right], rows, factors=[1, sign]
+            )
+        if name not in ("mul", "div") or (right.calls and (left.calls or name == "div")):
+            return None
+        varying, fixed = (right, left) if right.calls else (left, right)
+        if rows.time_axes and torch.is_tensor(gains := given.args[fixed is right]):
+            gains = 1 / gains.double() if name == "div" else gains
+            if weighted := stages.weighting(self.tape, varying, gains.expand(shape), rows):
+                return weighted
+        gain = fixed.compact
+        with np.errstate(divide="ignore"):
+            gain = 1 / gain if name == "div" else gain
+        factors = None if gain.ndim else [float(gain)]
+        return Call(lambda signal: signal.scaled(gain), [varying], rows, factors=factors)
+
+    def _other(self, formula: Formula, rows: Rows, has_state: bool) -> Call:
+        name, problem = formula.name, no_operation(formula.name)
+        if name in (*ACTIVATIONS, "maximum", "minimum") and not has_state:
+            return Call(lambda first, *_: first, formula.operands, rows, Stage(name, problem))
+        problem = f"`{name}` is not something that a readout can do."
+        return Call(refusal(problem), formula.operands, rows)
+
+
+def _broadcast(tensors: list[Tensor]) -> torch.Size:
+    shapes = {each.shape for each in tensors}
+    return shapes.pop() if len(shapes) == 1 else torch.Size(np.broadcast_shapes(*shapes))
+
+
+def _uneven_constants(
+    tensors: list[Tensor], live: list[Tensor], rows: Rows, shape: torch.Size
+) -> str:
+    """One row stands for all, so what does not come from the input must be the same in each."""
+    for tensor in tensors:
+        if tensor.numel() == 1 or any(tensor is each for each in live):
+            continue
+        values = tensor.expand(shape)
+        for axis in rows.axes:
+            if values.stride(axis) and (values != values.narrow(axis, 0, 1)).any():
+                if axis not in rows.sample_axes:
+                    return "it has a setting for each step, and a neuron's settings are fixed."
+                return (
+                    "it uses values that differ by sample and do not come from the input: noise, "
+                    "or state that an earlier call left.\n"
+                    "Start each state from a fixed value, and draw no random numbers in eval mode."
+                )
+    return ""

@@ -1,0 +1,73 @@
+"""Watch a module's torch calls, and know each by the place in the program that made it."""
+
+import sys
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from types import FrameType
+from typing import Any
+
+import torch
+from torch.overrides import TorchFunctionMode
+
+from spikeport.compile.importers.pytorch.names import TorchCall, named
+from spikeport.compile.importers.pytorch.rewriting import Rewriter
+from spikeport.compile.importers.pytorch.sites import Site
+
+_HERE = Path(__file__).parent
+_NOT_THE_USERS = (str(Path(torch.__file__).parent) + "/", str(_HERE))
+_REWRITING, _CALLER = str(_HERE / "rewriting.py"), str(_HERE / "run.py")
+_QUESTIONS = {"shape", "size", "dim", "ndim", "dtype", "device", "numel", "len", "is_cuda"}
+
+
+class Watcher(TorchFunctionMode):
+    """`place` names the modules that are running, the innermost last."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.place = ["the module"]
+        self.pauses = 0
+        self.visits: Counter[Site] = Counter()
+        self._rewriter = Rewriter(self)
+
+    @contextmanager
+    def paused(self) -> Iterator[None]:
+        self.pauses += 1
+        try:
+            yield
+        finally:
+            self.pauses -= 1
+
+    def __torch_function__(
+        self, function: Any, types: Any, args: Any = (), kwargs: Any = None
+    ) -> Any:
+        kwargs = kwargs or {}
+        if self.pauses:
+            return function(*args, **kwargs)
+        name, ordered = named(function, args, kwargs)
+        if name in _QUESTIONS:
+            return function(*args, **kwargs)
+        call = TorchCall(name, ordered, kwargs, function, args)
+        rewritten = self._rewriter.result_of(call)
+        return self.watch(call) if rewritten is NotImplemented else rewritten
+
+    def watch(self, call: TorchCall) -> Any:
+        """Make the call, and give its result."""
+        raise NotImplementedError
+
+    def visit(self, operation: str) -> tuple[Site, int]:
+        """The site of the call that is being made, and how often it was visited before."""
+        frame: FrameType | None = sys._getframe(1)
+        stack: list[object] = []
+        source = None
+        while frame and (file := frame.f_code.co_filename) != _CALLER:
+            is_users = not file.startswith(_NOT_THE_USERS)
+            if is_users or file == _REWRITING:
+                stack += frame.f_code.co_name, frame.f_code.co_firstlineno, frame.f_lasti
+            if is_users and not source:
+                source = file, frame.f_lineno
+            frame = frame.f_back
+        site = Site(operation, tuple(self.place), tuple(stack), *(source or ("", 0)))
+        self.visits[site] += 1
+        return site, self.visits[site] - 1
