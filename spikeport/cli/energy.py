@@ -97,9 +97,9 @@ def _from_factory(
 ) -> tuple[Any, Any]:
     """A spiking module as a Network, with the data; an ordinary one, with its own example."""
     module, example = torch_model.build_module(path, None, time_first)
-    from spikeport.compile.importers.pytorch.cells import has_neurons
+    from spikeport.compile.importers.pytorch.spiking import is_spiking
 
     example = inputs if example is None else example
-    if has_neurons(module):
+    if example is not None and is_spiking(module, example):
         return torch_model.import_module(module, example, options, time_first, result), inputs
     return module, example

@@ -26,7 +26,7 @@ def measure_energy(
         require_extra("torch", "torch")
         from torch import nn
 
-        from spikeport.compile.importers.pytorch.cells import has_neurons
+        from spikeport.compile.importers.pytorch.spiking import is_spiking
         from spikeport.energy.dense import dense_account
 
         if not isinstance(counted, nn.Module):
@@ -34,7 +34,13 @@ def measure_energy(
                 "Energy is measured on a Result, a Program, a Network or a torch module, "
                 f"not on a {type(counted).__name__}."
             )
-        if not has_neurons(counted):
+        if not is_spiking(counted, example):
             return dense_account(counted, example, costs, name)
-        counted = from_torch(counted, example)
+        try:
+            counted = from_torch(counted, example)
+        except ModelError as error:
+            raise ModelError(
+                f"{error}\nA spiking module's energy is counted on its compiled network, so this "
+                "one's cannot be."
+            ) from None
     return spiking_account(simulate(counted, example, **running), costs, name)

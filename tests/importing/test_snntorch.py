@@ -155,9 +155,9 @@ def test_other_neurons_are_traced(layers):
 
     def run(inputs):
         net[-1].reset_mem()
-        return torch.stack([net(frame) for frame in inputs.unbind(1)], 1)
+        return [net(frame).flatten(1) for frame in inputs.unbind(1)]
 
-    assert_same(net, (1, 6, 6), run)
+    assert_same_answer(sp.from_torch(net, spikes(2, 9, 1, 6, 6)), run, spikes(3, 20, 1, 6, 6))
 
 
 def test_inhibition_is_refused_by_layer():

@@ -1,6 +1,7 @@
 """Max pooling of real values: a port for each place in the window, and the largest of them."""
 
 import functools
+from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
@@ -15,7 +16,7 @@ from spikeport.graph import (
     linear,
 )
 from spikeport.neurons.arithmetic import FLOAT
-from spikeport.neurons.definition import MAX_PORTS, Neuron, bias
+from spikeport.neurons.definition import MAX_PORTS, Neuron, Sends, bias
 from spikeport.neurons.symbols import Listing, Value, maximum, where
 from spikeport.support.errors import ModelError
 
@@ -54,7 +55,7 @@ def max_pool(
             value = where(listing.read(f"{port}_is_inside"), value, largest)
         largest, has_value = maximum(largest, value), np.maximum(has_value, inside)
     operations, (message,) = listing.pruned([(largest + 0.5) // 1 if of_counts else largest])
-    sends = "counts" if of_counts else "values"
+    sends: Sends = "counts" if of_counts else "values"
     neuron = Neuron(_NAME, ports, (), tuple(parameters), operations, (), message, sends)
     return GeneralPopulation(name, shape, neuron, parameters), drives
 
@@ -95,7 +96,9 @@ def _behind(
 ) -> GeneralPopulation:
     """`kept` are those of the taker's ports that something else feeds."""
     listing, neuron = Listing(integer=False), taker.neuron
-    rules = {kind: functools.partial(listing.record, kind) for kind in FLOAT}
+    rules: dict[str, Callable[..., Value]] = {
+        kind: functools.partial(listing.record, kind) for kind in FLOAT
+    }
     rules["constant"] = listing.value
     parameters = {**taker.parameters, **pool.parameters}
     given: dict[str, Value] = {x: listing.read(x) for x in (*pool.neuron.names, *neuron.names)}

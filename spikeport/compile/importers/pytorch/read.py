@@ -20,7 +20,9 @@ from spikeport.compile.importers.pytorch.run import (
     Convention,
     Subject,
     WrongConvention,
+    as_input,
     copy_of,
+    takes_indices,
 )
 from spikeport.compile.importers.pytorch.stages import STATE_OUTSIDE
 from spikeport.compile.importers.pytorch.tape import MAX_STEPS
@@ -142,17 +144,6 @@ def _no_neurons(module: nn.Module) -> ModelError:
     )
 
 
-def _as_input(module: nn.Module, batch: np.ndarray) -> Tensor:
-    if _takes_indices(module):
-        return torch.from_numpy(batch.astype(np.int64))
-    dtype = next((each.dtype for each in module.parameters()), torch.float32)
-    return torch.from_numpy(batch.astype(np.float64)).to(dtype)
-
-
-def _takes_indices(module: nn.Module) -> bool:
-    return any(isinstance(each, nn.Embedding) for each in module.modules())
-
-
 class _Import:
     """An import on the assumption that the module is called by `convention`."""
 
@@ -167,7 +158,7 @@ class _Import:
     ) -> None:
         self.module, self.example, self.convention = module, example, convention
         self.options, self.held = options, convention == "held_frame"
-        self.inputs = _as_input(module, batch[:, :1] if self.held else batch)
+        self.inputs = as_input(module, batch[:, :1] if self.held else batch)
         self.stateless = stateless
         self.taps: dict[str, Tap] | None = {}
         self.activity = self._observe(self.inputs)
@@ -177,7 +168,7 @@ class _Import:
         port = Input("input" + "_" * hasattr(module, "input"), example.shape[2:] or (1,))
         port = replace(port, held=True, steps=self.steps) if self.held else port
         self.notes: list[str] = []
-        if not _takes_indices(module):
+        if not takes_indices(module):
             port, self.notes = port_for(port, example, options.graded)
         self.port = port
 

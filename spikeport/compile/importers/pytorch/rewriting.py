@@ -32,9 +32,8 @@ class Rewriter:
         name, args = call.name, call.args
         if name in ("getitem", "setitem") and (mask := self._mask(*args[:2])) is not None:
             return self._select(call, mask) if name == "getitem" else self._assign(call, mask)
-        if name in ELEMENTWISE and self.selections:
-            if any(each in self.selections for each in call.tensors):
-                return self._on_selections(call)
+        if name in ELEMENTWISE and self.selections and any(map(self._is_selection, call.args)):
+            return self._on_selections(call)
         if name in ("where", "nonzero") and len(args) == 1:
             indices = call.run()
             if isinstance(indices, tuple):
@@ -42,7 +41,7 @@ class Rewriter:
                     self.masks[indices[0]] = args[0] != 0
         if name == "rnn_relu" and len(args) == 9 and args[4] == 1 and not args[7]:
             with self.watcher:
-                return _relu_rnn(*args[:3], batch_first=args[8])
+                return _relu_rnn(args[0], args[1], args[2], batch_first=args[8])
         if name == "addmm" and len(args) == 3 and not call.kwargs:
             with self.watcher:
                 return args[0] + torch.matmul(args[1], args[2])
@@ -76,12 +75,14 @@ class Rewriter:
         return result
 
     def _whole(self, value: Any) -> Any:
-        is_selection = isinstance(value, Tensor) and value in self.selections
-        return self.selections[value].whole if is_selection else value
+        return self.selections[value].whole if self._is_selection(value) else value
+
+    def _is_selection(self, value: Any) -> bool:
+        return isinstance(value, Tensor) and value in self.selections
 
     def _assign(self, call: TorchCall, mask: Tensor) -> Any:
         target, _, value = call.args
-        if isinstance(value, Tensor) and value in self.selections:
+        if self._is_selection(value):
             if not torch.equal(self.selections[value].mask, mask):
                 return NotImplemented
         elif (
@@ -100,7 +101,7 @@ def _relu_rnn(
     """Recurrent weights that are diagonal are decay factors, as in snnTorch's LeakyParallel."""
     weights, recurrent, *biases = parameters
     is_diagonal = torch.equal(recurrent, recurrent.diagonal().diag())
-    drives = functional.linear(inputs, weights, sum(biases) if biases else None)
+    drives = functional.linear(inputs, weights, biases[0] + biases[1] if biases else None)
     state, states = start[0], []
     for drive in drives.unbind(int(batch_first)):
         kept = state * recurrent.diagonal() if is_diagonal else functional.linear(state, recurrent)

@@ -8,6 +8,7 @@ from dataclasses import dataclass, is_dataclass
 from types import SimpleNamespace
 from typing import Any, Literal
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
@@ -149,6 +150,17 @@ def hooked(
                     each.register_forward_hook(leave, with_kwargs=True, prepend=True)
                 )
         yield
+
+
+def as_input(module: nn.Module, batch: np.ndarray) -> Tensor:
+    if takes_indices(module):
+        return torch.from_numpy(batch.astype(np.int64))
+    dtype = next((each.dtype for each in module.parameters()), torch.float32)
+    return torch.from_numpy(batch.astype(np.float64)).to(dtype)
+
+
+def takes_indices(module: nn.Module) -> bool:
+    return any(isinstance(each, nn.Embedding) for each in module.modules())
 
 
 def returned_tensors(results: list[Any], steps: int) -> dict[Path, Tensor]:

@@ -24,7 +24,7 @@ from spikeport.support.errors import ModelError
 CONTRACTIONS = ("einsum", "matmul", "tensordot", "linear", "adaptive_avg_pool1d", "avg_pool1d")
 STATE_OUTSIDE = (
     "draws on every earlier step without passing through neurons.\n"
-    "Keep state in neurons only, each with its own. If this is a delay, give an example with more steps."
+    "Keep state within neurons. If this is a delay, give an example with more steps."
 )
 
 _FAR_OUT = 1e4

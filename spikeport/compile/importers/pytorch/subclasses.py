@@ -1,4 +1,4 @@
-"""A subclass of a known neuron is not its parent. What it adds is followed, or it is traced whole."""
+"""A subclass of a known neuron is not its parent: what it adds must be followed too."""
 
 import inspect
 from collections.abc import Callable, Iterator
