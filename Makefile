@@ -32,6 +32,8 @@ benchmarks: .venv/.dev
 .venv/.dev: .venv/.runtime
 	$(PIP) --no-warn-conflicts --editable '.[dev]'
 	$(PIP) --no-deps norse nirtorch sinabs spikingjelly neurobench
+	$(PIP) --no-deps --ignore-requires-python lava-dl
+	rm -rf .venv/lib/python*/site-packages/tests  # lava-dl's own, which would hide ours
 	touch $@
 
 stock-lava: $(if $(PYTHON_310),.venv-lava/.ready)

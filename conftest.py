@@ -1,7 +1,8 @@
 import json
 import os
+import sys
 from pathlib import Path
-from types import SimpleNamespace
+from types import ModuleType, SimpleNamespace
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -36,6 +37,14 @@ def stock_lava_python():
     if not python.exists():
         pytest.skip("`make test` found no Python 3.10 to install unmodified Lava into")
     return str(python)
+
+
+@pytest.fixture(scope="session")
+def slayer():
+    """lava-dl's, without its object detection, which needs torchvision and OpenCV."""
+    name = "lava.lib.dl.slayer"
+    sys.modules.setdefault(f"{name}.object_detection", ModuleType("object_detection"))
+    return pytest.importorskip(name)
 
 
 @pytest.fixture

@@ -1,5 +1,6 @@
 """netx files mean here what they mean to lava-dl's own loader."""
 
+import json
 import subprocess
 from dataclasses import replace
 
@@ -9,6 +10,7 @@ import pytest
 
 import spikeport as sp
 from hw_tests.test_conformance import two_layers
+from spikeport.compile.netx_timing import with_latency
 from spikeport.graph import (
     Dense,
     Firing,
@@ -24,7 +26,7 @@ from spikeport.support.hdf5 import write_tree
 
 # slayer and sequential_modules need torch and OpenCV, and loading a CUBA network uses neither.
 IN_NETX = """
-import sys
+import json, sys
 from unittest.mock import MagicMock
 import numpy as np
 for name in ("slayer", "slayer.neuron", "slayer.neuron.rf", "netx.sequential_modules"):
@@ -37,36 +39,42 @@ from lava.proc.io import sink, source
 
 if __name__ == "__main__":
     inputs = np.load("inputs.npy")
-    net = netx.hdf5.Network(net_config=sys.argv[1], input_shape=inputs.shape[:0:-1])
+    options = json.loads(sys.argv[2])
+    net = netx.hdf5.Network(sys.argv[1], input_shape=inputs.shape[:0:-1], **options)
     driven = net.in_layer.block == "Input"
     latency = len(net) - driven
     steps = len(inputs) + latency
     receiver = sink.RingBuffer(shape=net.out.shape, buffer=steps)
     net.out.connect(receiver.a_in)
-    if driven:
+    if driven and hasattr(net.in_layer.neuron, "bias_mant"):
         net.in_layer.neuron.bias_mant.init = inputs[0].T.astype(int)
     else:
-        padded = np.concatenate([inputs, np.zeros_like(inputs[:latency])])
-        source.RingBuffer(data=padded.T.astype(int)).s_out.connect(net.inp)
+        padded = np.pad(inputs, [(0, latency)] + [(0, 0)] * (inputs.ndim - 1))
+        port = net.in_layer.neuron.a_in if driven else net.inp
+        source.RingBuffer(data=padded.T.astype(int)).s_out.connect(port)
     net.run(RunSteps(steps), Loihi2SimCfg(select_tag="fixed_pt"))
     np.save("output.npy", receiver.data.get().T[latency:])
-    np.save("last_voltage.npy", net.out_layer.neuron.v.get())
+    if hasattr(net.out_layer.neuron, "v"):
+        np.save("last_voltage.npy", net.out_layer.neuron.v.get())
     net.stop()
 """
 
 
 @pytest.fixture
 def in_netx(stock_lava_python, tmp_path):
-    def run(path, inputs, last_voltage=False):
+    def run(path, inputs, last_voltage=False, **options):
         np.save(tmp_path / "inputs.npy", inputs[0])
         (tmp_path / "in_netx.py").write_text(IN_NETX)
         subprocess.run(
-            [stock_lava_python, "-E", "in_netx.py", path], cwd=tmp_path, check=True, timeout=200
+            [stock_lava_python, "-E", "in_netx.py", path, json.dumps(options)],
+            cwd=tmp_path,
+            check=True,
+            timeout=200,
         )
         if last_voltage:
             return np.load(tmp_path / "last_voltage.npy")[None]
         output = np.load(tmp_path / "output.npy")[None]
-        assert 0.01 < output.mean() < 0.9
+        assert 0.1 < np.mean(output == output.min()) < 0.99
         return output
 
     return run
@@ -98,9 +106,33 @@ def test_tiny_equals_netx_and_exports_to_lava(samples, in_netx):
     assert sp.verify(program, inputs).ok
 
 
-def test_sigma_delta_is_refused(samples):
-    with pytest.raises(sp.SpikeportError, match="layer0: sigma-delta neurons are not supported"):
-        sp.load(samples / "netx" / "pilotnet_sdnn.net")
+def test_every_sample_file_loads(samples):
+    assert len([sp.load(path) for path in (samples / "netx").glob("*.net")]) >= 7
+
+
+def test_the_small_sigma_delta_net_gives_lava_dls_ground_truth(samples):
+    path = samples / "netx" / "sdnn_small.net"
+    frame, truth = (np.load(path.with_name(f"sdnn_small_{x}.npy")) for x in ("input", "output"))
+    program, inputs = sp.load(path), np.tile(frame.T, (1, 9, 1, 1, 1))
+    assert all(layer.stock for layer in sp.fit(program).layers)
+    assert sp.simulate(program, inputs).output[0, 0] == truth[0, -1]
+    # The steps before that are Lava's latency, in which biases ripple through.
+    at_rest = [
+        replace(x, parameters={k: v for k, v in x.parameters.items() if "initial" not in k})
+        for x in program.populations
+    ]
+    lagging = with_latency(replace(program, populations=at_rest))
+    assert np.array_equal(sp.simulate(lagging, inputs).output[..., 0], truth)
+
+
+def test_pilotnet_sigma_delta_equals_netx(samples, in_netx):
+    path = samples / "netx" / "pilotnet_sdnn.net"
+    rows, columns = np.indices((66, 200))
+    moving = [np.sin((columns + 3 * step) / 17) * np.cos(rows / 9 + step / 5) for step in range(4)]
+    inputs = np.rint(np.array(moving)[None, :, None] * np.array([60, 40, -50])[:, None, None])
+    program, expected = sp.load(path), in_netx(path, inputs)
+    assert all(layer.stock for layer in sp.fit(program).layers) and len(np.unique(expected)) == 4
+    assert np.array_equal(sp.simulate(program, inputs).output, expected)
 
 
 def dense_layer(rng, inputs, outputs, kind="dense", **extras):
@@ -246,9 +278,29 @@ def test_weights_that_netx_would_spoil_are_not_written(tmp_path, lowest, message
         sp.export(program, tmp_path / "m.net", "netx")
 
 
-def test_resonate_and_fire_is_refused(written):
-    layer = dense_layer(np.random.default_rng(0), 3, 2) | {"neuron": {"type": "RF_PHASE"}}
-    with pytest.raises(sp.SpikeportError, match="layer0: resonate-and-fire"):
+def test_graded_input_and_periodic_reset_equal_netx(written, in_netx):
+    rng = np.random.default_rng(7)
+    slow = dense_layer(rng, 20, 9, bias=rng.integers(-20, 30, 9))
+    path = written(dense_layer(rng, 12, 20), with_neuron(slow, iDecay=0, vThMant=2000))
+    inputs = spikes(50, 12) * rng.integers(-2, 4, (50, 12))
+    expected = in_netx(path, inputs, input_message_bits=16, reset_interval=8, reset_offset=3)
+    program = sp.load(path, graded=True, reset_interval=8, reset_offset=3)
+    assert np.array_equal(sp.simulate(program, inputs).output, expected)
+    assert not np.array_equal(sp.simulate(sp.load(path, graded=True), inputs).output, expected)
+    assert sp.verify(program, inputs, ["brian2"]).ok
+
+
+def test_an_average_gives_each_groups_mean(written):
+    layer, inputs = dense_layer(np.random.default_rng(8), 12, 12), spikes(30, 12)
+    each = sp.simulate(sp.load(written(layer)), inputs).output
+    program = sp.load(written(layer, {"type": ["average"], "shape": [4, 1, 1]}))
+    expected = each.reshape(1, 30, 4, 3).mean(-1)
+    assert expected.any() and np.allclose(sp.simulate(program, inputs).output, expected)
+
+
+def test_an_unknown_neuron_is_refused_by_layer(written):
+    layer = with_neuron(dense_layer(np.random.default_rng(0), 3, 2), type="SRMALPHA")
+    with pytest.raises(sp.SpikeportError, match="layer0: SRMALPHA neurons are not supported"):
         sp.load(written(layer))
 
 

@@ -87,6 +87,16 @@ def command(
         show(as_json, {"output": str(output)}, model_table(graph), f"Wrote {output}")
         return
 
+    if isinstance(graph, sp.Program) and torch_model.is_factory(model):
+        if test:
+            raise SpikeportError(
+                f"{model} was trained in integers, so --test has nothing to compare."
+            )
+        graph = sp.quantize(graph, None, weight_bits, target, max_accuracy_drop=max_accuracy_drop)
+        graph.save(output)
+        show(as_json, {"output": str(output)}, model_table(graph), f"Wrote {output}")
+        return
+
     held_out = read_data(test, graph, bin_width, steps, time_first) if test else None
     with working("Quantizing") as status:
         program = sp.quantize(

@@ -41,10 +41,14 @@ class ModelOptions:
     floor: Annotated[float | None, typer.Option(help="NIR: the lowest voltage.")] = None
     graded: Annotated[
         bool | None,
-        typer.Option("--graded/--spikes", help="NIR, torch: the input is real values, or counts."),
+        typer.Option("--graded/--spikes", help="The input is real values, or counts."),
     ] = None
     input_shape: InputShape = None
     readout: ReadoutName = None
+    reset_interval: Annotated[
+        int | None, typer.Option(help="netx: return to rest every so many steps.")
+    ] = None
+    reset_offset: Annotated[int | None, typer.Option(help="netx: the step of the first.")] = None
 
     def load(self, path: Path) -> "Network | Program":
         from spikeport.compile.importers.file import load
@@ -60,9 +64,11 @@ class ModelOptions:
     def suited_to(self, path: Path) -> "ModelOptions":
         """Among several models, each takes the options of its own format."""
         if path.suffix.lower() == ".nir":
-            return replace(self, input_shape=None)
-        shape = self.input_shape if path.suffix.lower() == ".net" else None
-        return ModelOptions(input_shape=shape, readout=self.readout)
+            return replace(self, input_shape=None, reset_interval=None, reset_offset=None)
+        if path.suffix.lower() == ".net":
+            resets = {"reset_interval": self.reset_interval, "reset_offset": self.reset_offset}
+            return replace(self.without_nir(), **resets)  # type: ignore[arg-type]
+        return ModelOptions(readout=self.readout)
 
 
 def _sizes(text: str | None) -> tuple[int, ...] | None:

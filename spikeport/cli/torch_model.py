@@ -17,7 +17,7 @@ from spikeport.support.errors import DamageError, FileError, ModelError, require
 from spikeport.support.files import parsing, reading
 
 if TYPE_CHECKING:
-    from spikeport.graph import Network
+    from spikeport.graph import Network, Program
 
 TimeFirst = Annotated[
     bool | None,
@@ -72,7 +72,7 @@ def build_module(
 
 def import_module(
     module: Any, example: Any, options: ModelOptions, time_first: bool | None, result: str | None
-) -> "Network":
+) -> "Network | Program":
     """`example` has its samples first, whatever `time_first` said of the user's files."""
     from spikeport.compile.importers.module import from_torch
 

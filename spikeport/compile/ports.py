@@ -9,6 +9,7 @@ from spikeport.graph import MAX_COUNT, Input
 from spikeport.support.errors import DataError
 
 KIND_IS_GIVEN = "input_kind_is_given"  # in a Network's metadata: the user said graded=False
+TRAINED_IN_INTEGERS = "trained_in_integers"  # in a Program's: `quantize` has nothing to do
 _LEAST_BRIGHTNESS = 8  # event counts are mostly small; the median of lit pixels is not
 
 

@@ -13,6 +13,8 @@ def by_input(port: Any, values: Any) -> np.ndarray:
 
 def scaled(port: Any, frames: np.ndarray) -> np.ndarray:
     """Frames shaped (..., inputs), before rounding. `port` has an Input's fields."""
+    if port.clips:
+        frames = np.clip(frames, by_input(port, port.low), by_input(port, port.high))
     values = np.subtract(frames, by_input(port, port.offset), dtype=np.float64)
     values *= by_input(port, port.scale)
     return np.asarray(values)

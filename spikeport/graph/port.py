@@ -23,7 +23,7 @@ class Input(Node):
 
     A Program receives a graded value x as the integer round((x - offset) * scale). Values are
     expected from `low` to `high`. Each of these four is one number, or an array that broadcasts
-    to `shape`.
+    to `shape`. If the port `clips`, a value outside that range is sent as its nearer end.
 
     With `categories`, the port is one-hot blocks of those sizes, and also takes an index for each
     block. `signed` counts may be negative.
@@ -43,6 +43,7 @@ class Input(Node):
     offset: Any = 0.0
     low: Any = None
     high: Any = None
+    clips: bool = False
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -50,6 +51,7 @@ class Input(Node):
         if not self.graded:
             set_fields(self, offset=0.0, low=None, high=None)
         has_range = self.low is not None or self.high is not None
+        set_fields(self, clips=bool(self.clips and has_range))
         for name in ("scale", "offset", *(("low", "high") if has_range else ())):
             set_fields(self, **{name: self._by_channel(name)})
         if np.any(self.scale <= 0) or (np.any(self.scale != 1) and not self.graded):

@@ -23,6 +23,8 @@ def load(
     graded: bool | None = None,
     input_shape: Sequence[int] | None = None,
     readout: Readout | str | None = None,
+    reset_interval: int | None = None,
+    reset_offset: int | None = None,
 ) -> Network | Program:
     """Read a .nir file as a Network, a .net file as a Program, or a .spk file as either.
 
@@ -33,6 +35,8 @@ def load(
     without it, calibration data decides.
 
     For netx, `input_shape` is (channels, height, width), where the file does not give it.
+    `graded` makes the input whole numbers of any sign. With `reset_interval`, CUBA neurons return
+    to rest every so many steps, from `reset_offset` on, as in netx.
 
     `readout`, such as "last" or "mean[-10:]", replaces the file's, which is otherwise the sum.
     """
@@ -43,12 +47,18 @@ def load(
             "For torch weights, use from_torch or: spikeport compile FILE.py:NAME --weights PATH"
         )
     for_nir = (source, dt, reset, reset_delay, max_spikes, floor)
-    if suffix != ".nir" and (graded or any(each is not None for each in for_nir)):
+    if (suffix != ".nir" and any(each is not None for each in for_nir)) or (
+        suffix == ".spk" and graded
+    ):
         raise SpikeportError(
             f"{path} is no NIR file, so source, dt, reset and NIR's other options cannot change it."
         )
     if suffix != ".net" and input_shape is not None:
         raise SpikeportError(f"{path} gives the shape of its input. The option is for netx files.")
+    if (reset_interval, reset_offset) != (None, None) and (
+        suffix != ".net" or reset_interval is None
+    ):
+        raise SpikeportError("reset_interval is for netx files, and reset_offset goes with it.")
     chosen_readout = None if readout is None else Readout.of(readout)
 
     model: Network | Program
@@ -63,9 +73,13 @@ def load(
             port = replace(model.input, graded=False, scale=1.0)
             model = replace(model, input=port, metadata={**model.metadata, KIND_IS_GIVEN: True})
     elif suffix == ".net":
+        from spikeport.compile.importers.netx.periodic_reset import PeriodicReset
         from spikeport.compile.importers.netx.read import read_netx
 
-        model = read_netx(path, input_shape)
+        periodic = (
+            None if reset_interval is None else PeriodicReset(reset_interval, reset_offset or 0)
+        )
+        model = read_netx(path, input_shape, bool(graded), periodic)
     else:
         from spikeport.graph.spk import read_graph
 

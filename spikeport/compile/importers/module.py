@@ -4,7 +4,7 @@ from typing import Any
 
 from spikeport.data.events import Events
 from spikeport.data.samples import as_array
-from spikeport.graph import Network
+from spikeport.graph import Network, Program
 from spikeport.support.errors import require_extra
 from spikeport.support.notes import announce
 
@@ -16,17 +16,21 @@ def from_torch(
     graded: bool | None = None,
     output: str | int | None = None,
     time_first: bool | None = None,
-) -> Network:
+) -> Network | Program:
     """Import a torch module with its readout, and check it. The module is left as it was.
 
     `example` is shaped (samples, steps, *shape), or with `time_first` (steps, samples, *shape).
     It shows whether the input is spikes or real values, unless `graded` says so. `output` is a
     place or key in the module's result, or names a layer to use instead.
+
+    SLAYER's blocks train on the chip's integers, so a module of those gives a Program at once.
     """
     require_extra("torch", "torch")
     from spikeport.compile.importers.pytorch.read import Options, read_module
+    from spikeport.compile.importers.slayer.read import has_blocks, read_slayer
 
     example = example[:2] if isinstance(example, Events) else example
-    network = read_module(module, as_array(example), Options(graded, output, time_first))
+    read = read_slayer if has_blocks(module) else read_module
+    network = read(module, as_array(example), Options(graded, output, time_first))
     announce(network.notes)
     return network

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from spikeport.compile.ports import KIND_IS_GIVEN, port_for
+from spikeport.compile.ports import KIND_IS_GIVEN, TRAINED_IN_INTEGERS, port_for
 from spikeport.compile.quantize import fidelity, gate
 from spikeport.compile.quantize.budget import shrink
 from spikeport.compile.quantize.fidelity import Fidelity
@@ -22,12 +22,14 @@ from spikeport.support.errors import DataError, ModelError, SpikeportError, Spik
 from spikeport.support.files import PathLike
 from spikeport.support.notes import announce
 from spikeport.targets.catalog import load_target
+from spikeport.targets.rules import broken_rules
+from spikeport.targets.rules import weight_bits as bits_needed
 
 _FEWEST_FOR_A_BUDGET = 20
 
 
 def quantize(
-    network: Network,
+    network: Network | Program,
     calibration: Any = None,
     weight_bits: int = 8,
     target: Target | PathLike = "loihi2",
@@ -41,8 +43,10 @@ def quantize(
 
     `calibration` is typical input; it needs no labels. `max_accuracy_drop`, in points, is spent on
     fewer bits and pruning. With `check`, a program that is silent or grossly wrong is an error,
-    and one whose answers stray gets a warning.
+    and one whose answers stray gets a warning. A Program that was trained in integers keeps them.
     """
+    if isinstance(network, Program) and network.metadata.get(TRAINED_IN_INTEGERS):
+        return _as_trained(network, weight_bits, load_target(target), max_accuracy_drop)
     prepared, chip, calibration = prepare(network, calibration, weight_bits, target)
     samples = None if calibration is None else Samples(prepared, calibration)
     if labels is not None:
@@ -69,6 +73,14 @@ def quantize(
         "fidelity": measured.to_dict(),
     }
     return replace(program, metadata={**program.metadata, "quantization": record})
+
+
+def _as_trained(program: Program, bits: int, chip: Target, budget: float | None) -> Program:
+    if budget is not None or any(bits_needed(x.weights.values) > bits for x in program.projections):
+        raise ModelError("This model was trained in integers, which cannot be made narrower.")
+    if problems := broken_rules(program, chip):
+        raise ModelError(problems[0])
+    return replace(program, target=chip)
 
 
 def compare(network: Network, program: Program, inputs: Any, labels: Any = None) -> Fidelity:
@@ -106,10 +118,10 @@ def _at_width(shared: Any, bits: int) -> Fidelity:
 
 
 def prepare(
-    network: Network, calibration: Any, weight_bits: int, target: Target | PathLike
+    network: Network | Program, calibration: Any, weight_bits: int, target: Target | PathLike
 ) -> tuple[Network, Target, Any]:
     """Check the arguments, and fit the input port to the data. That comes back without outliers."""
-    _float_network(network)
+    network = _float_network(network)
     chip = load_target(target)
     if weight_bits not in range(2, (most := chip.max_weight_bits) + 1):
         raise SpikeportError(f"{chip.name}'s weights take 2 to {most} bits, not {weight_bits!r}.")

@@ -1,20 +1,22 @@
-"""A netx layer's CUBA neurons in the chip's registers, whose ranges are narrower than slayer's."""
+"""A netx layer's neurons. CUBA ones go in the chip's registers, which hold less than slayer's."""
 
 from __future__ import annotations
 
-import math
 from dataclasses import dataclass, replace
 
 import numpy as np
 
+from spikeport.compile.importers.netx.slayer_layers import RESONATORS, Norm, SlayerLayer
+from spikeport.compile.importers.netx.synapses import IMAGE_KINDS, flat
 from spikeport.compile.importers.stored import Table, number, numbers, sizes, text
-from spikeport.graph import Firing, IntegerPopulation
+from spikeport.graph import Firing, GeneralIntegerPopulation, IntegerNeurons, IntegerPopulation
 from spikeport.graph.program import DECAY_UNITY, MAX_BIAS_EXPONENT, MAX_THRESHOLD, STATE_SHIFT
 from spikeport.support.errors import ModelError
 from spikeport.support.schema import entry
 
 # What netx puts behind weights that come without neurons: their running sum.
 _INTEGRATOR = {"type": "CUBA", "iDecay": 0, "vDecay": DECAY_UNITY, "vThMant": MAX_THRESHOLD + 1}
+GRADED_SCALE = 2.0**12  # the message for a float one, in netx and by slayer's default
 _NORM_EXPONENT_LIMIT = 3  # slayer's WgtScaleBatchNorm clamps to this, but exports the raw value
 
 
@@ -25,21 +27,65 @@ class Layer:
     With an `integrator`, the synapses end there, and it passes their running sum on to `neurons`.
     """
 
-    neurons: IntegerPopulation
+    neurons: IntegerNeurons
     weight_exponent: int
     notes: tuple[str, ...]
     integrator: IntegerPopulation | None = None
 
     @property
-    def receiver(self) -> IntegerPopulation:
+    def receiver(self) -> IntegerNeurons:
         return self.integrator or self.neurons
 
 
-def read_layer(name: str, kind: str, table: Table, is_last: bool) -> Layer:
+def read_layer(name: str, kind: str, table: Table, is_last: bool, source_scale: float) -> Layer:
+    """`source_scale` is what a float one arrives as, where netx itself cannot run the layer."""
     neuron = entry(table, "neuron", dict, _INTEGRATOR)
-    _check_model(neuron)
+    if number(neuron, "wgtExp", 0):
+        raise ModelError(
+            "netx ignores its wgtExp, which changes the model.\n"
+            "Multiply the weights by 2^wgtExp, and set it to 0."
+        )
     shape = sizes(table, "shape")
-    shape = shape if kind in ("input", "conv") else (math.prod(shape),)
+    shape = shape if kind in ("input", *IMAGE_KINDS) else flat(shape)
+    is_cuba = text(neuron, "type") in ("CUBA", "LOIHI")
+    if is_cuba and source_scale == 1 and not number(neuron, "gradedSpike", 0):
+        return _cuba_layer(name, kind, table, shape, is_last)
+    return _slayer_layer(name, kind, table, shape, source_scale)
+
+
+def _slayer_layer(
+    name: str, kind: str, table: Table, shape: tuple[int, ...], source_scale: float
+) -> Layer:
+    neuron = entry(table, "neuron", dict, _INTEGRATOR)
+    model, exponent = text(neuron, "type"), _norm_exponent(neuron)
+    norms = Norm(np.ravel(_bias(kind, table, shape)), exponent), Norm()
+    fires = model == "SDNN" or numbers(neuron, "vThMant").min() < MAX_THRESHOLD
+    layer = SlayerLayer(name, shape, neuron, source_scale, norms=norms, fires=fires)
+    if model == "SDNN":
+        if not number(neuron, "messageBits", 1):
+            raise ModelError("with messageBits of 0, netx would take its changes for spikes.")
+        layer = replace(layer, source_scale=GRADED_SCALE)
+    if kind == "input" and model in RESONATORS:
+        raise ModelError("an input layer of resonators is not supported.")
+    neurons = layer.delta() if (kind, model) == ("input", "SDNN") else layer.population()
+    omitted = {
+        "adapts its threshold": model.startswith("ADRF"),
+        "sends graded spikes": number(neuron, "gradedSpike", 0),
+        "scales its input": exponent,
+    }
+    notes = (f"{name} {x}, as in slayer. netx omits that." for x, holds in omitted.items() if holds)
+    if neurons.graded:  # as from any netx layer, the output is Lava's integers
+        unit = "message_scale" if isinstance(neurons, GeneralIntegerPopulation) else "scale"
+        neurons = replace(neurons, **{unit: 1.0})  # type: ignore[arg-type]
+    return Layer(neurons, 0, tuple(notes))
+
+
+def sends_graded_spikes(table: Table) -> bool:
+    return bool(number(entry(table, "neuron", dict, {}), "gradedSpike", 0))
+
+
+def _cuba_layer(name: str, kind: str, table: Table, shape: tuple[int, ...], is_last: bool) -> Layer:
+    neuron = entry(table, "neuron", dict, _INTEGRATOR)
     threshold = numbers(neuron, "vThMant")
     notes = []
     if "neuron" not in table:
@@ -76,20 +122,6 @@ def read_layer(name: str, kind: str, table: Table, is_last: bool) -> Layer:
     )
 
 
-def _check_model(neuron: Table) -> None:
-    kind = text(neuron, "type")
-    if kind not in ("CUBA", "LOIHI"):
-        known = "sigma-delta" if kind == "SDNN" else "resonate-and-fire" if "RF" in kind else kind
-        raise ModelError(f"{known} neurons are not supported. CUBA neurons are.")
-    if number(neuron, "gradedSpike", 0) or number(neuron, "messageBits", 0):
-        raise ModelError("graded spikes are not supported.")
-    if number(neuron, "wgtExp", 0):
-        raise ModelError(
-            "netx ignores its wgtExp, which changes the model.\n"
-            "Multiply the weights by 2^wgtExp, and set it to 0."
-        )
-
-
 def _norm_exponent(neuron: Table) -> int:
     stored = number(neuron, "weight_exp", 0)
     return int(np.clip(stored, -_NORM_EXPONENT_LIMIT, _NORM_EXPONENT_LIMIT))
@@ -97,7 +129,7 @@ def _norm_exponent(neuron: Table) -> int:
 
 def _bias(kind: str, table: Table, shape: tuple[int, ...]) -> np.ndarray:
     bias = np.zeros(()) if kind == "input" else numbers(table, "bias", 0.0)
-    if kind != "conv" or bias.size == 1:
+    if kind not in IMAGE_KINDS or bias.size == 1:
         return bias
     if bias.shape not in (shape[:1], shape[::-1]):
         raise ModelError(f"a bias of shape {bias.shape} does not fit neurons of {shape}.")
@@ -107,6 +139,7 @@ def _bias(kind: str, table: Table, shape: tuple[int, ...]) -> np.ndarray:
 def _with_decays(layer: Layer, current_decay: np.ndarray, voltage_decay: np.ndarray) -> Layer:
     """No register holds a current that never decays, or a voltage that decays at once."""
     neurons = layer.neurons
+    assert isinstance(neurons, IntegerPopulation)
     if np.all(voltage_decay == DECAY_UNITY):
         return _without_voltage_memory(layer, current_decay)
     neurons = replace(neurons, voltage_decay=voltage_decay)
@@ -122,6 +155,7 @@ def _with_decays(layer: Layer, current_decay: np.ndarray, voltage_decay: np.ndar
 def _without_voltage_memory(layer: Layer, current_decay: np.ndarray) -> Layer:
     """The voltage is the current plus the bias, and a reset has no effect."""
     neurons = layer.neurons
+    assert isinstance(neurons, IntegerPopulation)
     has_current = np.all(current_decay < DECAY_UNITY)
     threshold = neurons.threshold - (neurons.bias >> STATE_SHIFT)
     if has_current and (threshold.min() >= 0 if neurons.firing else not neurons.bias.any()):

@@ -1,15 +1,28 @@
 """From a .net file straight to a Program, with no requantization."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
 
 from spikeport.compile.importers.circuit import blaming
-from spikeport.compile.importers.netx.neurons import Layer, read_layer
+from spikeport.compile.importers.netx.neurons import (
+    GRADED_SCALE,
+    Layer,
+    read_layer,
+    sends_graded_spikes,
+)
+from spikeport.compile.importers.netx.periodic_reset import PeriodicReset
+from spikeport.compile.importers.netx.slayer_layers import relay
+from spikeport.compile.importers.netx.synapses import (
+    IMAGE_KINDS,
+    group_sums,
+    image_weights,
+    in_eight_bits,
+)
 from spikeport.compile.importers.stored import (
     Table,
-    convolution_geometry,
     number,
     numbers,
     sizes,
@@ -20,12 +33,12 @@ from spikeport.compile.netx_timing import aligned, with_latency
 from spikeport.graph import (
     Dense,
     Input,
+    IntegerNeurons,
     IntegerPopulation,
     Program,
     Projection,
     Sparse,
     Weights,
-    linear,
 )
 from spikeport.graph.program import has_both_signs
 from spikeport.support.errors import ModelError
@@ -35,15 +48,21 @@ from spikeport.support.schema import entry
 from spikeport.targets.netx import NETX, change_on_loading
 
 _FEEDBACK_KEYS = {"dense_rec": "weight_rec", "recurrent": "recWeight"}
-_KINDS = ("input", "dense", *_FEEDBACK_KEYS, "conv", "flatten")
+_SPIKE_GAIN = 64  # netx's spike_exp of 6
+_KINDS = ("input", "dense", *_FEEDBACK_KEYS, *IMAGE_KINDS, "flatten", "average")
 
 
-def read_netx(path: PathLike, input_shape: Sequence[int] | None = None) -> Program:
+def read_netx(
+    path: PathLike,
+    input_shape: Sequence[int] | None = None,
+    graded: bool = False,
+    reset: PeriodicReset | None = None,
+) -> Program:
     port = None if input_shape is None else Input("input", tuple(input_shape))
     with reading(path, "a netx file") as source:
         tree = read_tree(source)
         numbered = entry(tree, "layer", dict)
-        chain = _Chain(port)
+        chain = _Chain(port, graded, reset)
         for place in range(len(numbered)):
             table = entry(numbered, str(place), dict)
             name = text(table, "name", f"layer{place}")
@@ -55,9 +74,10 @@ def read_netx(path: PathLike, input_shape: Sequence[int] | None = None) -> Progr
 
 
 class _Chain:
-    def __init__(self, port: Input | None) -> None:
-        self.port = port
-        self.populations: list[IntegerPopulation] = []
+    def __init__(self, port: Input | None, graded: bool, reset: PeriodicReset | None) -> None:
+        self.port, self.graded, self.reset = port, graded, reset
+        self.depth, self.source_scale = 0, 1.0
+        self.populations: list[IntegerNeurons] = []
         self.projections: list[Projection] = []
         self.notes: list[str] = []
 
@@ -65,14 +85,15 @@ class _Chain:
         if self.port is None or not self.populations:
             raise ModelError("it has no layers of neurons.")
         output = self.populations[-1].name
-        chain = Program(self.port, tuple(self.populations), tuple(self.projections), output)
+        port = replace(self.port, graded=self.port.graded or self.graded)
+        chain = Program(port, tuple(self.populations), tuple(self.projections), output)
         program = aligned(chain)
         if program is None:
             program = with_latency(chain)
             self.notes.append(
                 "Biases cause spikes before any input arrives, so netx's latency is kept."
             )
-        return replace(program, notes=tuple(self.notes))
+        return replace(program, notes=tuple(dict.fromkeys(self.notes)))
 
     def add(self, name: str, table: Table, is_last: bool) -> None:
         kind = text(table, "type")
@@ -82,19 +103,41 @@ class _Chain:
             self._set_port(Input("input", sizes(table, "shape"), graded="neuron" in table))
         if kind == "flatten" or (kind == "input" and "neuron" not in table):
             return
-        layer = read_layer(name, kind, table, is_last)
+        if kind == "average":
+            self._add_average(name, sizes(table, "shape"))
+            return
+        layer = read_layer(name, kind, table, is_last, self.source_scale)
         self.notes += layer.notes
-        if kind == "input":
+        is_sigma_delta = text(entry(table, "neuron", dict, {}), "type", "") == "SDNN"
+        self.graded |= is_sigma_delta and not self.populations
+        if kind == "input" and is_sigma_delta:
+            self._add_delta_input(layer)
+        elif kind == "input":
             self._add_driven_input(layer, table)
-        elif kind == "conv":
-            self._add_convolution(layer, table)
+        elif kind in IMAGE_KINDS:
+            self._add_image(kind, layer, table)
         else:
             self._add_dense(layer, table, _FEEDBACK_KEYS.get(kind))
         if layer.integrator:
-            self.populations.append(layer.integrator)
+            self._add_neurons(layer.integrator)
             wire = Sparse.diagonal(np.ones(layer.neurons.size))
             self.projections.append(Projection(layer.integrator.name, name, wire))
-        self.populations.append(layer.neurons)
+        self._add_neurons(layer.neurons)
+        self.depth += 1
+        self.source_scale = GRADED_SCALE if sends_graded_spikes(table) else 1.0
+
+    def _add_neurons(self, neurons: IntegerNeurons) -> None:
+        if self.reset and isinstance(neurons, IntegerPopulation):
+            neurons = self.reset.applied(neurons, self.depth)
+        elif self.reset:
+            self.notes.append(f"{neurons.name} is never reset. As in netx, only CUBA neurons are.")
+        self.populations.append(neurons)
+
+    def _add_average(self, name: str, shape: tuple[int, ...]) -> None:
+        source, groups = self._source(), math.prod(shape)
+        self.projections.append(Projection(source.name, name, group_sums(source.size, groups)))
+        self.populations.append(relay(name, (groups,), source.size / groups))
+        self.source_scale *= source.size / groups
 
     def _set_port(self, port: Input) -> None:
         if self.populations:
@@ -103,7 +146,7 @@ class _Chain:
             raise ModelError(f"the file's input is {port.shape}, not {self.port.shape}.")
         self.port = port
 
-    def _source(self) -> Input | IntegerPopulation:
+    def _source(self) -> Input | IntegerNeurons:
         if self.port is None:
             raise ModelError(
                 "the file does not give the shape of its input.\n"
@@ -111,11 +154,20 @@ class _Chain:
             )
         return self.populations[-1] if self.populations else self.port
 
-    def _connect(self, source: str, layer: Layer, weights: Weights, delay: int = 0) -> None:
-        self.projections += [
-            replace(each, exponent=each.exponent + layer.weight_exponent)
-            for each in _projections(source, layer.receiver.name, weights, delay)
-        ]
+    def _connect(
+        self, source: str, layer: Layer, weights: Weights, delay: int = 0, port: int = 0
+    ) -> None:
+        target, exponent = layer.receiver.name, layer.weight_exponent
+        self.projections += in_eight_bits(
+            Projection(source, target, weights, delay, exponent, port)
+        )
+
+    def _add_delta_input(self, layer: Layer) -> None:
+        self._connect("input", layer, Sparse.diagonal(np.full(layer.neurons.size, _SPIKE_GAIN)))
+        self.notes.append(
+            f"As in netx, input and output are integers. For a value x, give {_SPIKE_GAIN} * x, "
+            "shaped (channels, y, x). Divide the output of a Sigma layer by 2^18."
+        )
 
     def _add_driven_input(self, layer: Layer, table: Table) -> None:
         # With no current kept, a weight of one does what a bias of exponent 6 does.
@@ -126,42 +178,38 @@ class _Chain:
             f"give {int(gain)} * x + {int(offset)}, shaped (channels, y, x)."
         )
 
-    def _add_convolution(self, layer: Layer, table: Table) -> None:
+    def _add_image(self, kind: str, layer: Layer, table: Table) -> None:
         if numbers(table, "delay", 0).any():
             raise ModelError("netx ignores the delays of a convolution, which changes the model.")
-        kernel = numbers(table, "weight")
-        kernel = kernel[..., 0] if kernel.shape[4:] == (1,) else kernel
         source = self._source()
-        weights, shape = linear.convolution(
-            kernel, source.shape, *convolution_geometry(table, kernel)
-        )
-        if shape != layer.neurons.shape:
-            raise ModelError(
-                f"an input of {source.shape} gives {shape}, not its own {layer.neurons.shape}."
-            )
-        self._connect(source.name, layer, weights)
+        for port, kernel in enumerate(_by_port(table, "weight")):
+            weights = image_weights(kind, kernel, table, source.shape, layer.neurons.shape)
+            self._connect(source.name, layer, weights, port=port)
 
     def _add_dense(self, layer: Layer, table: Table, feedback_key: str | None) -> None:
         name = layer.neurons.name
-        matrices = [self._matrix(layer, table, key) for key in ("weight", feedback_key) if key]
-        if change := change_on_loading(matrices):
+        forward = [self._matrix(layer, each) for each in _by_port(table, "weight")]
+        feedback = [self._matrix(layer, numbers(table, feedback_key))] if feedback_key else []
+        changes = (change_on_loading([each, *feedback]) for each in forward)
+        if change := next(filter(None, changes), None):
             self.notes.append(f"{name} keeps the file's weights. netx would {change}.")
-        matrix = matrices[0]
-        self.port = self.port or Input("input", matrix.shape[1:])
-        source = self._source().name
-        if numbers(table, "delay", 0).any():
-            if feedback_key:
-                raise ModelError("netx drops the weight exponent of a recurrent layer with delays.")
-            delays = self._delays(name, numbers(table, "delay"), matrix.shape)
-            for delay in np.unique(delays[matrix != 0]).tolist():
-                self._connect(source, layer, Sparse.from_matrix(matrix * (delays == delay)), delay)
-        else:
-            self._connect(source, layer, Dense(matrix))
-        if feedback_key:
-            self._connect(name, layer, Dense(matrices[1]), 1)
+        self.port = self.port or Input("input", forward[0].shape[1:])
+        source, delays = self._source().name, numbers(table, "delay", 0)
+        if delays.any() and feedback:
+            raise ModelError("netx drops the weight exponent of a recurrent layer with delays.")
+        for port, matrix in enumerate(forward):
+            if not delays.any():
+                self._connect(source, layer, Dense(matrix), port=port)
+                continue
+            steps = self._delays(name, delays, matrix.shape)
+            for delay in np.unique(steps[matrix != 0]).tolist():
+                weights = Sparse.from_matrix(matrix * (steps == delay))
+                self._connect(source, layer, weights, delay, port)
+        for matrix in feedback:
+            self._connect(name, layer, Dense(matrix), 1)
 
-    def _matrix(self, layer: Layer, table: Table, key: str) -> np.ndarray:
-        weights, neurons = numbers(table, key), layer.neurons
+    def _matrix(self, layer: Layer, weights: np.ndarray) -> np.ndarray:
+        neurons = layer.neurons
         if weights.size % neurons.size:
             raise ModelError(f"weights of shape {weights.shape} do not fit {neurons.size} neurons.")
         matrix = weights.reshape(neurons.size, -1)
@@ -180,13 +228,8 @@ class _Chain:
         return np.broadcast_to(steps[:, None] if steps.shape == shape[:1] else steps, shape)
 
 
-def _projections(source: str, target: str, weights: Weights, delay: int) -> list[Projection]:
-    """The same weights in 8 bits: halved where they are even, or else parted by sign."""
-    values = weights.values
-    if has_both_signs(values) and not -128 <= values.min() <= values.max() <= 127:
-        if np.any(values % 2):
-            signs = np.maximum(values, 0), np.minimum(values, 0)
-            return [Projection(source, target, replace(weights, values=v), delay) for v in signs]
-    elif values.min(initial=0) >= -255:
-        return [Projection(source, target, weights, delay)]
-    return [Projection(source, target, replace(weights, values=values / 2), delay, exponent=1)]
+def _by_port(table: Table, key: str) -> list[np.ndarray]:
+    """Complex weights come as their two parts."""
+    if isinstance(parts := table.get(key), dict):
+        return [numbers(parts, "real"), numbers(parts, "imag")]
+    return [numbers(table, key)]
