@@ -27,6 +27,7 @@ def measure_energy(
         from torch import nn
 
         from spikeport.compile.importers.pytorch.spiking import is_spiking
+        from spikeport.compile.importers.slayer.read import has_blocks
         from spikeport.energy.dense import dense_account
 
         if not isinstance(counted, nn.Module):
@@ -34,7 +35,7 @@ def measure_energy(
                 "Energy is measured on a Result, a Program, a Network or a torch module, "
                 f"not on a {type(counted).__name__}."
             )
-        if not is_spiking(counted, example):
+        if not (has_blocks(counted) or is_spiking(counted, example)):
             return dense_account(counted, example, costs, name)
         try:
             counted = from_torch(counted, example)

@@ -20,6 +20,7 @@ from spikeport.compile.importers.pytorch.run import (
 )
 from spikeport.data.samples import checked_frames
 from spikeport.energy.costs import Costs, load_costs
+from spikeport.graph import Program
 from spikeport.support.errors import ModelError
 from spikeport.support.files import PathLike
 from spikeport.train.replay import apply_weights
@@ -46,6 +47,8 @@ class EnergyMeter:
 
     def __init__(self, module: nn.Module, example: Any, costs: Costs | PathLike = "45nm") -> None:
         self.network, self.costs = from_torch(module, example), load_costs(costs)
+        if isinstance(self.network, Program):
+            raise ModelError("The meter cannot follow SLAYER's blocks. Use energy_report on them.")
         self._cells = {each: cell for each in module.modules() if (cell := cells.describe(each))}
         self._neurons = {
             each: name or type(each).__name__

@@ -213,6 +213,13 @@ def test_what_cannot_be_kept_is_refused_with_its_cause(slayer):
         sp.quantize(sp.from_torch(chain(), example), weight_bits=4)
 
 
+def test_energy_counts_a_modules_spikes(slayer):
+    block, inputs = slayer.block.cuba.Dense(CUBA, 20, 8, delay_shift=False), spikes(20)
+    fan_out = block.synapse.pre_hook_fx(block.synapse.weight).count_nonzero(0).ravel()
+    acs = sp.energy_report(block, example=inputs).total.acs
+    assert acs == pytest.approx(float(inputs.sum(1).mean(0) @ fan_out.float()))
+
+
 def test_the_command_line_compiles_a_module(slayer, cli, tmp_path):
     (tmp_path / "net.py").write_text(
         "from lava.lib.dl import slayer\n"

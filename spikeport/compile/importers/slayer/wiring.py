@@ -118,7 +118,7 @@ def _is_close(ours: Any, theirs: np.ndarray) -> bool:
 
 def sources_of(run: Run, inputs: Tensor) -> dict[str, Terms]:
     """What each block of a noisy run received."""
-    sent, found = {PORT: by_step(inputs.movedim(1, -1))}, {}
+    sent, found = {PORT: by_step(inputs.movedim(1, -1))}, dict[str, Terms]()
     for name, call in run.calls.items():
         if (terms := as_sum(by_step(call.received), sent)) is None:
             raise ModelError(
