@@ -143,9 +143,9 @@ def good_files(folder):
     """Each reader's file, and what to do with it."""
     rng, (small, inputs) = np.random.default_rng(0), two_layers()
     random_case(17, "anything", sizes=(7,))[0].save(folder / "model.spk")
-    floats, inputs = network_of(refractory_lif, rng, size=7, keep=rng.random(7))
+    floats, spikes = network_of(refractory_lif, rng, size=7, keep=rng.random(7))
     floats.save(folder / "float.spk")
-    sp.quantize(floats, inputs[:2], 16, "generic").save(folder / "neurons.spk")
+    sp.quantize(floats, spikes[:2], 16, "generic").save(folder / "neurons.spk")
     (folder / "version1.spk").write_bytes(
         (Path(__file__).parent / "data/version1.spk").read_bytes()
     )

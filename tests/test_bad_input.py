@@ -51,7 +51,7 @@ def test_a_bug_of_ours_is_not_called_a_damaged_file(tmp_path, monkeypatch, name,
         ({"threshold": "3"}, "threshold cannot be '3'"),
         ({"shape": 4}, "shape cannot be 4"),
         ({"treshold": 3}, "has no field 'treshold'"),
-        ({"kind": "neuron"}, "unknown kind 'neuron'"),
+        ({"kind": "synapse"}, "unknown kind 'synapse'"),
     ],
 )
 def test_a_wrong_field_of_a_spk_file_is_named(tmp_path, change, message):
@@ -65,7 +65,7 @@ def edited_spk(path, edit):
     with zipfile.ZipFile(path) as archive:
         members = {name: archive.read(name) for name in archive.namelist()}
     manifest = json.loads(members["manifest.json"])
-    edit(manifest["program"], members)
+    edit(manifest["model"], members)
     with zipfile.ZipFile(path, "w") as archive:
         for name, contents in (members | {"manifest.json": json.dumps(manifest)}).items():
             archive.writestr(name, contents)

@@ -1,7 +1,7 @@
 """Check the user's input against a port, and hand it out as frames."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -34,14 +34,15 @@ def frames_for(graph: Graph, frames: np.ndarray) -> np.ndarray:
     """Frames as uint8 or float32; for a graded port, as the values that the graph gets."""
     port = graph.input
     if port.graded:
-        if not np.isfinite(frames).all():
-            raise DataError(f"{port.name}: the input holds NaN or infinity.")
-        if not isinstance(graph, Program):
-            return np.ascontiguousarray(frames, np.float32)
-        integers = encoding.encode(port, frames)
-        if max(integers.max(), -integers.min()) > port.largest_integer:
-            raise _out_of_range(port, frames, integers)
-        return integers.astype(np.float32, order="C")
+        is_integer = isinstance(graph, Program)
+        with np.errstate(over="ignore", invalid="ignore"):
+            values = encoding.encode(port, frames) if is_integer else frames
+        size = max(float(values.max(initial=0)), -float(values.min(initial=0)))
+        if not size <= (port.largest_integer if is_integer else np.finfo(np.float32).max):
+            if not (is_integer and np.isfinite(frames).all()):
+                raise DataError(f"{port.name}: the input holds NaN or infinity.")
+            raise _out_of_range(port, frames, values)
+        return np.ascontiguousarray(values, np.float32)
     if frames.dtype in (np.bool_, np.uint8):
         return np.ascontiguousarray(frames).view(np.uint8)
     with np.errstate(over="ignore"):
@@ -188,13 +189,36 @@ class Samples:
         if array.flags.c_contiguous:
             rows = array.reshape(self.count * self.steps, -1)[begin:end]
         else:
-            rows = array[np.divmod(np.arange(begin, end), self.steps)].reshape(end - begin, -1)
+            rows = self._rows(np.arange(begin, end))
+        return self._converted(rows, range(begin, end))
+
+    def _converted(self, rows: np.ndarray, numbers: Sequence[int]) -> np.ndarray:
         if self._indices:
             return _one_hot(self.graph.input, rows)
         frames = frames_for(self.graph, rows)
         if rows.dtype == np.float64 and not self.graph.input.graded and np.any(frames != rows):
-            self.check_counts(rows, begin)  # float32 would round a small fraction away
+            for row, number in zip(rows, numbers, strict=True):
+                self.check_counts(row[None], number)  # float32 would round a small fraction away
         return frames
+
+    def is_still(self) -> bool:
+        """Whether each sample is one frame, held or copied for all of its steps."""
+        if self.events is not None or self.steps == 1:
+            return False
+        array = self._array
+        if not array.strides[1]:
+            return True
+        # Input that moves is told from its first sample.
+        return self.graph.input.graded and all(np.all(each[1:] == each[0]) for each in array)
+
+    def first_frames(self, begin: int, end: int) -> np.ndarray:
+        """As float32, the first frame of each sample that begins within rows `begin` to `end`."""
+        rows = range(-(-begin // self.steps) * self.steps, end, self.steps)
+        return self._converted(self._rows(np.array(rows, int)), rows).astype(np.float32, copy=False)
+
+    def _rows(self, numbers: np.ndarray) -> np.ndarray:
+        chosen = np.asarray(self._array)[np.divmod(numbers, self.steps)]
+        return np.asarray(chosen.reshape(len(numbers), math.prod(chosen.shape[1:])))
 
     def check_counts(self, frames: np.ndarray, first_row: int) -> None:
         check_counts(self.graph, frames, first_row, self.steps)

@@ -15,13 +15,17 @@ def scaled(port: Any, frames: np.ndarray) -> np.ndarray:
     """Frames shaped (..., inputs), before rounding. `port` has an Input's fields."""
     if port.clips:
         frames = np.clip(frames, by_input(port, port.low), by_input(port, port.high))
-    values = np.subtract(frames, by_input(port, port.offset), dtype=np.float64)
-    values *= by_input(port, port.scale)
+    scale, offset = by_input(port, port.scale), by_input(port, port.offset)
+    if frames.dtype == np.float32 and not offset.any() and np.all(np.frexp(scale)[0] == 0.5):
+        return np.asarray(frames * scale.astype(np.float32))  # powers of two round nothing
+    values = np.subtract(frames, offset, dtype=np.float64)
+    values *= scale
     return np.asarray(values)
 
 
 def encode(port: Any, frames: np.ndarray) -> np.ndarray:
-    return np.asarray(np.rint(scaled(port, frames)))
+    values = scaled(port, frames)
+    return np.asarray(np.rint(values, out=values))
 
 
 def decode(port: Any, integers: np.ndarray) -> np.ndarray:

@@ -33,7 +33,7 @@ class Stream:
         self.model = model
         self._machine = Machine(model)
         self._counts = self._machine.new_counts(1)
-        self._place = np.array([0, _ENDLESS, 0, 0])
+        self._place = np.array([0, _ENDLESS, 0, 0, 0])
         self._outputs = model.population(model.output).size
         length = min(_BUFFERED_STEPS, _BUFFERED_VALUES // self._outputs + 1)
         self._buffer = Trace.blank(model, model.output, (length,), False)

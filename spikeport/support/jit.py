@@ -20,6 +20,11 @@ def inline(function: Callable[..., Any]) -> Any:
     return numba.njit(forceinline=True, **_INNER_OPTIONS)(function)
 
 
+def subroutine(function: Callable[..., Any]) -> Any:
+    """A large part of a kernel that is seldom called, and should not compete for its registers."""
+    return numba.njit(**_INNER_OPTIONS)(function)
+
+
 def kernel(function: Callable[..., Any]) -> Any:
     """A function that Python calls. It is cached on disk, where the disk allows."""
     compiled = numba.njit(no_cfunc_wrapper=True, **_OPTIONS)(function)

@@ -128,6 +128,17 @@ def row_of(matrix: Any, row: int) -> Any:
 
 
 @intrinsic
+def viewed_as(typing: Any, source: Any, like: Any) -> Any:
+    """The same address, as a pointer to the numpy type `like`."""
+    result = types.CPointer(like.dtype)
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return builder.bitcast(values[0], context.get_value_type(result))
+
+    return result(source, like), emit
+
+
+@intrinsic
 def at_address(typing: Any, address: Any, like: Any) -> Any:
     """A pointer to elements of the numpy type `like`, or of that array's type."""
     result = types.CPointer(like.dtype)
@@ -202,7 +213,7 @@ def convert(typing: Any, vector: Any, to: Any) -> Any:
     return converted(vector, to), emit
 
 
-def _shuffle(builder: Any, first: Any, second: Any, lanes: range) -> Any:
+def shuffled(builder: Any, first: Any, second: Any, lanes: range) -> Any:
     chosen = ir.Constant(ir.VectorType(ir.IntType(32), len(lanes)), list(lanes))
     return builder.shuffle_vector(first, second, chosen)
 
@@ -212,7 +223,7 @@ def join(typing: Any, first: Any, second: Any) -> Any:
     """The lanes of `first`, then those of `second`."""
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        return _shuffle(builder, values[0], values[1], range(2 * first.lanes))
+        return shuffled(builder, values[0], values[1], range(2 * first.lanes))
 
     return Vector(first.dtype, 2 * first.lanes)(first, first), emit
 
@@ -220,7 +231,7 @@ def join(typing: Any, first: Any, second: Any) -> Any:
 @intrinsic(prefer_literal=True)
 def head(typing: Any, vector: Any, lanes: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        return _shuffle(builder, values[0], values[0], range(lanes.literal_value))
+        return shuffled(builder, values[0], values[0], range(lanes.literal_value))
 
     return Vector(vector.dtype, lanes.literal_value)(vector, lanes), emit
 
@@ -295,7 +306,7 @@ def any_bits(builder: Any, vector: Any) -> Any:
     """Whether any bit of an LLVM vector of integers is set."""
     register_bits = 512 if has_feature("avx512f") else 256
     while (half := vector.type.count // 2) * vector.type.element.width >= register_bits:
-        low, high = (_shuffle(builder, vector, vector, range(at, at + half)) for at in (0, half))
+        low, high = (shuffled(builder, vector, vector, range(at, at + half)) for at in (0, half))
         vector = builder.or_(low, high)
     set_lanes = builder.icmp_unsigned("!=", vector, vector.type(None))
     packed = builder.bitcast(set_lanes, ir.IntType(vector.type.count))

@@ -75,7 +75,9 @@ class _Run:
         work += (
             sum(each.weights.values.size for each in graph.projections) // _WEIGHTS_LIKE_A_NEURON
         )
-        self.rows_a_call = max(1, min(_WORK_A_CALL // work, samples.rows_at_once))
+        self.holds = samples.is_still()
+        rows_at_once = samples.rows_at_once * (samples.steps if self.holds else 1)
+        self.rows_a_call = max(1, min(_WORK_A_CALL // work, rows_at_once))
 
     def part(self, machine: Machine, first: int, end: int) -> tuple[np.ndarray, list[Any]]:
         """The counters of samples `first` to `end`, and any listed output."""
@@ -85,14 +87,18 @@ class _Run:
         rows = min(self.rows_a_call, machine.pass_rows) if self.listed else self.rows_a_call
         for begin in range(first_row, end_row, rows):
             until = min(begin + rows, end_row)
+            held_rows = until - begin if self.holds else 0
             if (events := samples.events) is not None:
                 frames = event_frames(events.places, events.counts, graph.input.size, begin, until)
             else:
-                frames = dense_frames(samples.frames(begin, until))
-            if not machine.run(
-                frames, np.array([begin - first_row, samples.steps, begin, 0]), counts
-            ):
-                samples.check_counts(frames.floats, begin)
+                frames = dense_frames(
+                    samples.first_frames(begin, until)
+                    if self.holds
+                    else samples.frames(begin, until)
+                )
+            place = np.array([begin - first_row, samples.steps, begin, 0, held_rows])
+            if not (machine.run(frames, place, counts) or self.stop.is_set()):
+                samples.check_counts(samples.frames(begin, until), begin)
             if self.stop.is_set():
                 break
             if self.listed and not machine.team.member:

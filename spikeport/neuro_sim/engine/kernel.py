@@ -4,10 +4,12 @@ import numpy as np
 
 from spikeport.graph import MAX_COUNT
 from spikeport.neuro_sim.engine.arguments import read_job
+from spikeport.neuro_sim.engine.delivery import deliver
 from spikeport.neuro_sim.engine.layout import (
     ACS,
     CLOCK,
     COUNTERS,
+    HELD_ROWS,
     MACS,
     OUTPUT_ROW,
     OVERFLOWS,
@@ -18,8 +20,7 @@ from spikeport.neuro_sim.engine.layout import (
 )
 from spikeport.neuro_sim.engine.neurons import emit, start_from_rest, update
 from spikeport.neuro_sim.engine.outputs import write_outputs
-from spikeport.neuro_sim.engine.spike_lists import copy_events, make_room, read_frame
-from spikeport.neuro_sim.engine.synapses import deliver
+from spikeport.neuro_sim.engine.spike_lists import copy_events, list_nothing, make_room, read_frame
 from spikeport.neuro_sim.engine.team import arrive, wait
 from spikeport.support.jit import inline, kernel
 from spikeport.support.vectors import pointer
@@ -34,14 +35,19 @@ def advance(buffer: np.ndarray) -> bool:
     job = read_job(buffer)
     plan, events, frames, place = job.plan, job.events, job.frames, job.place
     total = len(frames.bytes) + len(frames.floats) + max(len(frames.bounds) - 1, 0)
+    total = place[HELD_ROWS] or total
     most = 0 if plan.layers[0].graded else MAX_COUNT
     least = -MAX_COUNT if plan.layers[0].signed else 0
     cursor = 0
     for done in range(0, total, events.rows[PASS_ROWS]):
         rows = min(events.rows[PASS_ROWS], total - done)
         first_row = events.rows[USED_ROWS] = make_room(events, rows)
-        for index in range(rows if len(frames.floats) else 0):
-            if not read_frame(frames.floats, done + index, events, first_row + index, least, most):
+        for index in range(rows if len(frames.floats) or place[HELD_ROWS] else 0):
+            if place[HELD_ROWS] and (place[CLOCK] + index) % place[STEPS]:
+                list_nothing(events, first_row + index)
+            elif read_frame(frames.floats, cursor, events, first_row + index, least, most):
+                cursor += 1
+            else:
                 return False
         for index in range(rows if len(frames.bounds) else 0):
             cursor = copy_events(frames, done + index, cursor, events, first_row + index)
@@ -81,7 +87,7 @@ def _run_pass(job: Job, frames: np.ndarray, first_row: int, rows: int, output_ro
                     projection = plan.projections[np.uint64(number)]
                     unread = frames[done : done + block * (number == 0)]
                     counters[MACS if projection.graded else ACS] += deliver(
-                        plan, projection, layer, events, memory, unread, row, block, step
+                        plan, number, events, memory, unread, row, block, step, place[HELD_ROWS] > 0
                     )
                 if shared and not wait(team):
                     return False

@@ -1,6 +1,6 @@
 """The flat tables that Python and the kernels share."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -8,7 +8,8 @@ LANES = 16  # 32-bit values in the widest register
 WORD = 64  # neurons that are updated together, and make one word of spike bits
 TILE_WIDTHS = (32, 64, 128)  # the widest keeps its sums in registers on AVX2 and Arm too
 
-DENSE, SPARSE, PACKED, CONVOLUTION = range(4)
+DENSE, SPARSE, PACKED, SCATTERED, GATHERED = range(5)  # the last two are convolutions
+RECIPROCAL_BITS = 39  # exact for 2^24 neurons in under 2^15 channels, and within 63 bits
 
 # Columns of the counters, kept per sample and layer.
 ACS, MACS, SPIKES, WIDE_SUMS, WRAPS, SATURATIONS = range(6)
@@ -55,8 +56,29 @@ PROJECTION = _record(
     "fan_out",  # this and the next two are offsets into Plan.tables
     "sources",
     "targets",
-    "first_target",  # dense: where this thread's tiles begin
-    "width",  # dense: padded targets; convolution: stored weights per input channel
+    "first_target",  # where this thread's tiles begin
+    "width",  # in tiles: padded outputs; scattered: stored weights per input channel
+    "tile_rows",
+    "pitch",  # its target's
+    "held",  # offset into Memory.held
+    # Gathering and products go by output pixel.
+    "pixels",
+    "channels",
+    "stretches",  # of each pixel, in the table `sources`
+    "source_pixels",
+    "per_channels",  # the reciprocal of the source's channels
+    # Products. `product_layout` says what these are.
+    "group",
+    "product_weights",
+    "places",
+    "positions",
+    "runs",
+    "run_count",
+    "run_words",
+    "image_words",
+    "position_cycles",
+    "spike_cycles",  # what products save for each event; 0 where there are none
+    "value_cycles",
 )
 
 
@@ -68,6 +90,7 @@ class Plan(NamedTuple):
     weights: np.ndarray
     tables: np.ndarray
     parameters: np.ndarray
+    product_weights: np.ndarray
 
 
 class Frames(NamedTuple):
@@ -94,14 +117,27 @@ class SpikeLists(NamedTuple):
     rows: np.ndarray  # USED_ROWS, HISTORY_ROWS (the longest delay) and PASS_ROWS
 
 
+class Sent(NamedTuple):
+    """One row of a layer's SpikeLists."""
+
+    neurons: Any
+    values: Any
+    events: int
+    plain: bool
+
+
 class Memory(NamedTuple):
     """One thread's state, and working space for one block of one layer.
 
-    A team shares all but the first two.
+    A team shares the last four.
     """
 
     state: np.ndarray
     sums: np.ndarray  # SCRATCH, then a row a port, each laid out as (row, neuron)
+    image: np.ndarray  # for products, a block's messages as an array; zero between uses
+    pixel_starts: np.ndarray  # for gathering, a row a step
+    held: np.ndarray  # each projection's sums of a held frame
+    held_operations: np.ndarray
     blocks: np.ndarray  # MESSAGES, then a row a state, likewise
     words: np.ndarray  # who sent something, laid out as (word, row)
     outputs: np.ndarray  # per layer: where to record the output and each state, or 0
@@ -122,13 +158,14 @@ class Job(NamedTuple):
     memory: Memory
     team: Team
     frames: Frames
-    place: np.ndarray  # CLOCK, STEPS, OUTPUT_ROW and OVERFLOWS
+    place: np.ndarray  # CLOCK to HELD_ROWS
     counts: np.ndarray
 
 
 USED_ROWS, HISTORY_ROWS, PASS_ROWS = range(3)
 # CLOCK rows of samples of STEPS steps came before; the first frame's results go to OUTPUT_ROW.
-CLOCK, STEPS, OUTPUT_ROW, OVERFLOWS = range(4)
+# With HELD_ROWS, that many rows run, and Frames.floats has one frame for each sample that begins.
+CLOCK, STEPS, OUTPUT_ROW, OVERFLOWS, HELD_ROWS = range(5)
 SCRATCH, FIRST_PORT = range(2)  # all zero between uses
 # A binary layer leaves out MESSAGES, and one whose state is not recorded leaves out the others.
 MESSAGES, FIRST_STATE = range(2)

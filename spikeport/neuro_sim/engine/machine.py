@@ -9,12 +9,23 @@ from spikeport.neuro_sim.engine import layout
 from spikeport.neuro_sim.engine.arguments import written_job
 from spikeport.neuro_sim.engine.codegen import compiled
 from spikeport.neuro_sim.engine.kernel import advance
-from spikeport.neuro_sim.engine.layout import LANES, WORD, Frames, Job, Memory, SpikeLists, Team
-from spikeport.neuro_sim.engine.packing import aligned_zeros, pack
+from spikeport.neuro_sim.engine.layout import (
+    LANES,
+    TILE_WIDTHS,
+    WORD,
+    Frames,
+    Job,
+    Memory,
+    SpikeLists,
+    Team,
+)
+from spikeport.neuro_sim.engine.packing import pack
+from spikeport.neuro_sim.engine.pools import aligned_zeros
 from spikeport.neuro_sim.result import Trace
 
 # Few enough that a pass's events stay in the second-level cache.
 _NEURON_STEPS_A_PASS = 2**19
+_FEWEST_ROWS = 8  # but a deep network's weights should serve several steps while they are there
 _APART = 16  # words between two threads' counters, so that they share no cache line
 _NOTHING: dict[str, np.ndarray] = {
     "bytes": np.empty((0, 0), np.uint8),
@@ -42,6 +53,7 @@ class Machine:
         dtype = self.plan.parameters.dtype
         self.history = int(self.plan.projections["delay"].max())
         self.pass_rows = max(_NEURON_STEPS_A_PASS // int(layers["size"].sum()), 1)
+        self.pass_rows = max(self.pass_rows, min(int(layers["block_rows"].max()), _FEWEST_ROWS))
         # With room for the history twice, moving it costs at most one row per row run.
         capacity = self.pass_rows + 2 * self.history
         room = layers["size"] * capacity + WORD
@@ -54,23 +66,33 @@ class Machine:
             values=np.empty(room.sum(), dtype),
             rows=np.array([0, self.history, self.pass_rows]),
         )
-        # A convolution's last vector may reach past the end.
-        block = int((layers["pitch"] * layers["block_rows"]).max()) + LANES
+        # A tile's last vector may reach past the end.
+        block = int((layers["pitch"] * layers["block_rows"]).max()) + TILE_WIDTHS[-1]
         ports = max(len(each.neuron.ports) for each in graph.populations)
         results = 1 + int(layers["states"].max())
-        state = aligned_zeros(packed.state_size, dtype)
-        sums = aligned_zeros((1 + ports) * block, dtype).reshape(-1, block)
-        if leader:
-            self.memory: Memory = leader.memory._replace(state=state, sums=sums)
-        else:
-            self.memory = Memory(
-                state,
-                sums,
-                blocks=aligned_zeros(results * block, dtype).reshape(-1, block),
-                words=np.empty(block // LANES, np.int64),
-                outputs=np.zeros((len(layers), results), np.int64),
-                updates=np.zeros(len(layers), np.int64),
+        projections = self.plan.projections
+        counts = layers["end_projection"] - layers["first_projection"]
+        rows = np.repeat(layers["block_rows"], counts)
+        gathered_rows = rows[projections["kind"] == layout.GATHERED].max(initial=0)
+        shared = (
+            leader.memory[-4:]
+            if leader
+            else (
+                aligned_zeros(results * block, dtype).reshape(-1, block),
+                np.empty(block // LANES, np.int64),
+                np.zeros((len(layers), results), np.int64),
+                np.zeros(len(layers), np.int64),
             )
+        )
+        self.memory: Memory = Memory(
+            aligned_zeros(packed.state_size, dtype),
+            aligned_zeros((1 + ports) * block, dtype).reshape(-1, block),
+            aligned_zeros(int((rows * projections["image_words"]).max()) + LANES, dtype),
+            np.zeros((gathered_rows, projections["source_pixels"].max() + 1), np.int32),
+            aligned_zeros(packed.held_size, dtype),
+            np.zeros(len(projections), np.int64),
+            *shared,
+        )
         self._updates = packed.updates
         alone = Team(0, np.zeros((members, _APART), np.int64), np.zeros(1, np.int64))
         self.team: Team = leader.team._replace(member=member) if leader else alone

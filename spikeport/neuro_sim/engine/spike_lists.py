@@ -127,6 +127,12 @@ def read_frame(
 
 
 @inline
+def list_nothing(events: SpikeLists, row: int) -> None:
+    starts = pointer(events.starts, row)
+    starts[1] = starts[0]
+
+
+@inline
 def copy_events(frames: Frames, index: int, cursor: int, events: SpikeLists, row: int) -> int:
     """Make one row of a list of events the input port's. It begins at `cursor`; returns its end."""
     first_place, end_place = frames.bounds[index], frames.bounds[index + 1]
