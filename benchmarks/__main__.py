@@ -22,7 +22,7 @@ def plot(rows: list[Row], path: Path) -> None:
     figure = Figure((8, 1 + 0.28 * len(rows)), layout="constrained")
     axes = figure.subplots()
     peers = dict.fromkeys(name for row in rows for name in row.ratios if name != TWO)
-    for peer, marker in zip(peers, "osD^v<>P", strict=False):
+    for peer, marker in zip(peers, "osD^v<>PXph*d", strict=False):
         points = [(row.ratios[peer], at) for at, row in enumerate(rows) if peer in row.ratios]
         axes.plot(*zip(*points, strict=True), marker, label=peer)
     axes.set(xscale="log", xlim=(1, None), xlabel="The peer's time over spikeport's")

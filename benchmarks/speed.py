@@ -10,7 +10,7 @@ import numpy as np
 import torch
 
 import spikeport as sp
-from benchmarks import energy, more_peers, peers, training
+from benchmarks import deep, energy, more_peers, peers, training
 from benchmarks.timing import race, seconds
 from benchmarks.workloads import WORKLOADS, Workload
 
@@ -54,6 +54,11 @@ def _batch(case: str, workload: Workload, rivals: dict[str, peers.Job]) -> Row:
         raise SystemExit(f"{case}: the engine differs from Brian2.")
     for name, job in rivals.items():
         _check_alike(name, float(job().sum()), sp.simulate(program, inputs).output.sum())
+    return _race(case, workload, rivals)
+
+
+def _race(case: str, workload: Workload, rivals: dict[str, peers.Job]) -> Row:
+    program, inputs = workload.program, workload.inputs
     ours = {
         label: lambda threads=threads: sp.simulate(program, inputs, threads=threads)
         for label, threads in (("spikeport", 1), ("two threads", 2))
@@ -65,13 +70,36 @@ def batches(samples: Path | None) -> Iterator[Row]:
     for case, build in WORKLOADS.items():
         if not case.startswith("W4"):
             workload = build()
-            rivals = _TORCH_PEERS | ({} if case.startswith("W3") else _INT8_PEERS)
+            rivals = _TORCH_PEERS | ({} if case.startswith(("W3", "W1 analog")) else _INT8_PEERS)
             yield _batch(case, workload, {name: peer(workload) for name, peer in rivals.items()})
     if samples:
         path = samples / "nir" / "cnn_sinabs.nir"
         inputs = np.asarray(sp.load_data(samples / "nmnist", steps=300).inputs[:16])
         workload = Workload(sp.quantize(sp.load(path, reset="zero"), inputs), inputs)
         yield _batch("N-MNIST CNN", workload, {"torch": more_peers.published_cnn(path, inputs)})
+
+
+def deep_networks(samples: Path | None) -> Iterator[Row]:
+    cases = {
+        "ResNet-18": lambda: deep.resnet(8, 0.2),
+        "ResNet-18, 50% firing": lambda: deep.resnet(8, 0.5),
+        "ResNet-18, one sample": lambda: deep.resnet(1, 0.2),
+        "ResNet-10, 96 to 384 wide, 40 x 40": lambda: deep.resnet(6, 0.2, 40, (96, 96, 192, 384)),
+        "VGG-11": lambda: deep.vgg(8, 0.2),
+        "VGG-11, 50% firing": lambda: deep.vgg(8, 0.5),
+    }
+    for case, build in cases.items():
+        workload = build()
+        program, inputs = workload.program, workload.inputs
+        exact = (sp.simulate(program, inputs[:1], each).counts for each in ("engine", "torch"))
+        if len(set(map(repr, exact))) > 1:
+            raise SystemExit(f"{case}: the engine differs from the torch back end.")
+        rivals = {
+            f"{name} {label}": peer(workload, dtype)
+            for name, peer in (("SpikingJelly", deep.spikingjelly), ("torch", deep.hand_written))
+            for label, dtype in (("float32", torch.float32), ("bfloat16", torch.bfloat16))
+        }
+        yield _race(case, workload, rivals)
 
 
 def sparse(samples: Path | None) -> Iterator[Row]:
@@ -137,7 +165,8 @@ def reported(samples: Path | None) -> Iterator[Row]:
 
 
 GROUPS: dict[str, Callable[[Path | None], Iterator[Row]]] = {
-    each.__name__: each for each in (batches, streamed, in_float, lava, trained, reported, sparse)
+    each.__name__: each
+    for each in (batches, deep_networks, streamed, in_float, lava, trained, reported, sparse)
 }
 
 

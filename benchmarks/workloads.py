@@ -37,9 +37,11 @@ def _spikes(rng: np.random.Generator, shape: tuple[int, ...], density: float) ->
     return (rng.random(shape, np.float32) < density).astype(np.uint8)
 
 
-def _with_rate(program: Program, inputs: np.ndarray, rate: float) -> Workload:
-    """Bisect each layer's threshold in turn."""
+def with_rate(program: Program, inputs: np.ndarray, rate: float) -> Workload:
+    """Bisect each LIF layer's threshold in turn."""
     for index, population in enumerate(program.populations):
+        if not population.name.startswith("lif"):
+            continue
         low, high = 0, 20_000
         while high - low > 1:
             populations = list(program.populations)
@@ -87,7 +89,17 @@ def dense(
     program = _chain(sizes[:1], [(Dense(_weights(rng, (to, of))), (to,)) for of, to in pairs])
     if recurrent:
         program = _with_feedback(program, Dense(_weights(rng, (sizes[1],) * 2, mean=0)))
-    return _with_rate(program, _spikes(rng, (samples, steps, sizes[0]), density), rate)
+    return with_rate(program, _spikes(rng, (samples, steps, sizes[0]), density), rate)
+
+
+def analog(sizes: tuple[int, ...], samples: int, steps: int) -> Workload:
+    """Real values that change at every step, none of them zero."""
+    program = dense(sizes, 1, 1, 0.1, 0.2).program
+    first, *others = program.projections
+    port = replace(program.input, graded=True, scale=64.0)
+    program = replace(program, input=port, projections=(replace(first, exponent=-6), *others))
+    inputs = np.random.default_rng(0).standard_normal((samples, steps, sizes[0]), np.float32)
+    return with_rate(program, inputs, 0.2)
 
 
 def convolutional(side: int, channels: int, samples: int, steps: int) -> Workload:
@@ -108,7 +120,7 @@ def convolutional(side: int, channels: int, samples: int, steps: int) -> Workloa
     layers.append((linear.compose(Dense(_weights(rng, (256, pooling.shape[0]))), pooling), (256,)))
     layers.append((Dense(_weights(rng, (10, 256))), (10,)))
     inputs = _spikes(rng, (samples, steps, 2, side, side), 0.01)
-    return _with_rate(_chain((2, side, side), layers), inputs, 0.05)
+    return with_rate(_chain((2, side, side), layers), inputs, 0.05)
 
 
 def random_sparse(
@@ -130,7 +142,7 @@ def sparse_program(neurons: int, synapses: int) -> Program:
 
 def sparse(neurons: int, synapses: int, steps: int) -> Workload:
     inputs = _spikes(np.random.default_rng(1), (1, steps, 100), 0.05)
-    return _with_rate(sparse_program(neurons, synapses), inputs, 0.01)
+    return with_rate(sparse_program(neurons, synapses), inputs, 0.01)
 
 
 WORKLOADS: dict[str, Callable[[], Workload]] = {
@@ -138,6 +150,8 @@ WORKLOADS: dict[str, Callable[[], Workload]] = {
     "W1 small": lambda: dense((300, 50, 10), 200, 60, 0.03, 0.15),
     "W1 wide": lambda: dense((2312, 800, 400, 11), 256, 60, 0.02, 0.1),
     "W1 busy": lambda: dense((784, 300, 10), 500, 25, 0.12, 0.2),
+    "W1 half full": lambda: dense((784, 300, 10), 500, 25, 0.5, 0.2),
+    "W1 analog": lambda: analog((784, 300, 10), 500, 25),
     "W2": lambda: dense((700, 512, 20), 64, 250, 0.03, 0.05, recurrent=True),
     "W2 small": lambda: dense((140, 200, 35), 128, 100, 0.05, 0.08, recurrent=True),
     "W3": lambda: convolutional(34, 16, 16, 100),

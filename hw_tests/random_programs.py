@@ -19,6 +19,7 @@ from spikeport.graph import (
 
 DECAYS = [0, 1, 163, 410, 2048, 4094, 4095]
 WEIGHT_RANGES = [(-128, 127), (-90, 127), (0, 255), (-255, 0), (-3, 7)]
+INPUT_KINDS = ["spikes", "counts", "large counts", "signed", "graded"]
 FLAVOURS = ["stock", "overflow", "anything"]
 
 
@@ -138,3 +139,40 @@ def random_case(seed, flavour=None, samples=3, steps=30, sizes=(1, 7, 16, 33, 70
     elif anything and rng.random() < 0.5:
         inputs = inputs * rng.integers(1, 4, batch)
     return Program(nodes[0], tuple(nodes[1:]), tuple(projections), nodes[-1].name), inputs
+
+
+def wide_convolution(rng, shape, limits):
+    kernel, stride, dilation = rng.integers(1, 4, 2), rng.integers(1, 3, 2), rng.integers(1, 3, 2)
+    reach = dilation * (kernel - 1) + 1
+    padding = np.maximum(rng.integers(0, 3, 2), (reach - shape[1:] + 1) // 2)
+    size = (shape[1:] + 2 * padding - reach) // stride + 1
+    values = random_values(rng, (pick(rng, [48, 64, 70, 150, 200]), shape[0], *kernel), limits)
+    return Convolution(values, shape, size, stride, padding, dilation)
+
+
+def wide_case(seed):
+    """Two wide convolutions and a dense layer, on any kind of input at any density."""
+    rng = np.random.default_rng(seed)
+    kind, shape = pick(rng, INPUT_KINDS), (pick(rng, [1, 3, 10]), *rng.integers(2, 6, 2))
+    nodes, projections = [Input("input", shape, kind == "graded", signed=kind == "signed")], []
+    for name in ("first", "second", "dense"):
+        limits = pick(rng, WEIGHT_RANGES[:3] if name == "first" else WEIGHT_RANGES)
+        if name == "dense":
+            weights = Dense(random_values(rng, (pick(rng, [10, 130]), nodes[-1].size), limits))
+        else:
+            weights = wide_convolution(rng, nodes[-1].shape, limits)
+        firing = pick(rng, [Firing(), Firing(), Firing(True, "subtract", max_spikes=3), None])
+        shape = getattr(weights, "output_shape", weights.shape[:1])
+        layer = IntegerPopulation(
+            name, shape, firing, pick(rng, [1, 300]), message_shift=pick(rng, [6, 14])
+        )
+        exponent = rng.integers(-4, 1)
+        projections.append(
+            Projection(nodes[-1].name, name, weights, pick(rng, [0, 0, 2]), exponent)
+        )
+        nodes.append(layer)
+    batch = 2, 7, *nodes[0].shape
+    ends = {"spikes": (1, 2), "counts": (1, 4), "large counts": (1, 300), "signed": (-1, 2)}
+    inputs = rng.integers(*ends.get(kind, (-900, 900)), batch) * (rng.random(batch) < rng.random())
+    program = Program(nodes[0], nodes[1:], projections, "dense")
+    return program, inputs.astype(np.uint8 if kind in INPUT_KINDS[:2] else np.float32)

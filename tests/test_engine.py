@@ -140,6 +140,7 @@ def test_ctrl_c_stops_a_long_run_and_leaves_the_program_usable(samples, threads)
     endless = sp.Events.from_indices((samples, 10**8, 100), [0], [0], [0])
     short = np.ones((samples, 5, 100), bool)
     expected, running = everything(program, short, threads=threads), threading.active_count()
+    sp.simulate(program, short, threads=threads, as_events=True)
     timer = threading.Timer(0.2, signal.raise_signal, [signal.SIGINT])
     timer.start()
     with pytest.raises(KeyboardInterrupt):
@@ -240,12 +241,12 @@ def test_overflow_is_reported_by_layer():
 
 DIGEST = """
 import hashlib, warnings
-from hw_tests.random_programs import random_case
+from hw_tests.random_programs import random_case, wide_case
 import spikeport as sp
 warnings.simplefilter("ignore")
 digest = hashlib.sha256()
-for seed in range(90):
-    program, inputs = random_case(seed)
+for seed in range(50):
+    program, inputs = random_case(seed) if seed < 40 else wide_case(seed)
     result = sp.simulate(program, inputs, record="all", record_state=True)
     digest.update(repr(result.counts).encode())
     for trace in result.traces.values():

@@ -28,7 +28,8 @@ def command(
         Path | None,
         typer.Option("--output", "-o", help="A .npz for `output`, `scores` and `predictions`."),
     ] = None,
-    backend: Annotated[str, typer.Option(help="engine, brian2 or lava.")] = "engine",
+    backend: Annotated[str, typer.Option(help="engine, torch, brian2 or lava.")] = "engine",
+    device: Annotated[str | None, typer.Option(help="For torch, such as cuda.")] = None,
     events: Annotated[
         bool, typer.Option("--events", help="Write `shape`, `places` and `counts`, not an array.")
     ] = False,
@@ -50,7 +51,9 @@ def command(
         check_apart(output, model, data)
     graph = options.load(model)
     given = read_data(data, graph, bin_width, steps)
-    result = simulate(graph, given.inputs, backend, threads, as_events=events, cluster=cluster)
+    result = simulate(
+        graph, given.inputs, backend, threads, as_events=events, cluster=cluster, device=device
+    )
     accuracy = None if given.labels is None else result.accuracy(given.labels)
     spikes = {name: counts.spikes for name, counts in result.counts.items()}
     total = sum(spikes.values())

@@ -5,9 +5,9 @@ from typing import Any, Literal
 
 from spikeport.data.events import Events
 from spikeport.data.samples import Samples
-from spikeport.graph import Graph, check_model
+from spikeport.graph import Graph, check_model, check_program
 from spikeport.neuro_sim.result import Result, Tally, Trace, in_model_units
-from spikeport.support.errors import ModelError
+from spikeport.support.errors import ModelError, require_extra
 
 Layers = Iterable[str] | Literal["all"]
 Runner = Callable[[Samples, dict[str, Trace]], tuple[Tally, Events | None]]
@@ -55,3 +55,17 @@ def run_with(
     tally, events = runner(samples, traces)
     output = events if events is not None else in_model_units(model, traces[model.output].output)
     return Result(model, backend, output, tally.counts, tally.overflows, recorded, inputs)
+
+
+def run_on_device(
+    device: Any, model: Graph, inputs: Any, record: Layers, record_state: bool, as_events: bool
+) -> Result:
+    """In torch, on a device such as "cuda"."""
+    program = check_program(model, "The torch back end")
+    require_extra("torch", "torch")
+    from spikeport.neuro_sim.in_torch import run_in_torch
+
+    def in_torch(samples: Samples, traces: dict[str, Trace]) -> tuple[Tally, None]:
+        return run_in_torch(program, samples, traces, device), None
+
+    return run_with(in_torch, "torch", program, inputs, record, record_state, as_events)

@@ -25,14 +25,16 @@ def evaluate(operations: Iterable[Sequence[Any]], rules: Rules, given: Mapping[s
     return values
 
 
-_SHARED: Rules = {
-    "minimum": np.minimum,
-    "maximum": np.maximum,
-    "where": lambda condition, chosen, otherwise: np.where(condition != 0, chosen, otherwise),
-}
+def _choices(library: Any) -> Rules:
+    return {
+        "minimum": library.minimum,
+        "maximum": library.maximum,
+        "where": lambda condition, one, other: library.where(condition != 0, one, other),
+    }
+
 
 FLOAT: Rules = {
-    **_SHARED,
+    **_choices(np),
     "constant": np.float32,
     "add": operator.add,
     "subtract": operator.sub,
@@ -45,17 +47,9 @@ FLOAT: Rules = {
 }
 
 
-def _wrapped(value: Any) -> Any:
+def wrapped(value: Any) -> Any:
+    """To 32 bits."""
     return (value + 2**31 & 2**32 - 1) - 2**31
-
-
-def _product(left: Any, right: Any, bits: int) -> Any:
-    return np.clip(left * right + (1 << bits >> 1) >> bits, -LARGEST - 1, LARGEST)
-
-
-def _decay(value: Any, factor: Any, bits: int) -> Any:
-    exact = value * factor
-    return np.clip(np.sign(exact) * (np.abs(exact) >> bits), -LARGEST - 1, LARGEST)
 
 
 def _fold(value: Any, bits: int) -> Any:
@@ -63,22 +57,34 @@ def _fold(value: Any, bits: int) -> Any:
     return value - 2 * half * (value > half) + 2 * half * (value <= -half)
 
 
-# Values have 32 bits, and are held in int64.
-INTEGER: Rules = {
-    **_SHARED,
-    "constant": np.int64,
-    "add": lambda left, right: _wrapped(left + right),
-    "subtract": lambda left, right: _wrapped(left - right),
-    "multiply": lambda left, right: _wrapped(left * right),
-    "product": _product,
-    "decay": _decay,
-    "absolute": lambda value: _wrapped(np.abs(value)),
-    "quotient": lambda value, divisor: value // np.maximum(divisor, 1),
-    "greater": lambda left, right: np.int64(left > right),
-    "at_least": lambda left, right: np.int64(left >= right),
-    "shift_left": lambda value, bits: _wrapped(value << np.clip(bits, 0, 31)),
-    "shift_right": lambda value, bits: value >> np.clip(bits, 0, 31),
-    "low_bits": lambda value, bits: value & (1 << bits) - 1,
-    "saturate": lambda value, limit: np.clip(value, -limit, limit),
-    "fold": _fold,
-}
+def integer_rules(library: Any, as_int64: Callable[[Any], Any]) -> Rules:
+    """For numpy or torch. Values have 32 bits, and are held in 64."""
+
+    def product(left: Any, right: Any, bits: int) -> Any:
+        return library.clip(left * right + (1 << bits >> 1) >> bits, -LARGEST - 1, LARGEST)
+
+    def decay(value: Any, factor: Any, bits: int) -> Any:
+        exact = value * factor
+        return library.clip(library.sign(exact) * (abs(exact) >> bits), -LARGEST - 1, LARGEST)
+
+    return {
+        **_choices(library),
+        "constant": as_int64,
+        "add": lambda left, right: wrapped(left + right),
+        "subtract": lambda left, right: wrapped(left - right),
+        "multiply": lambda left, right: wrapped(left * right),
+        "product": product,
+        "decay": decay,
+        "absolute": lambda value: wrapped(abs(value)),
+        "quotient": lambda value, divisor: value // library.clip(divisor, 1, LARGEST),
+        "greater": lambda left, right: as_int64(left > right),
+        "at_least": lambda left, right: as_int64(left >= right),
+        "shift_left": lambda value, bits: wrapped(value << library.clip(bits, 0, 31)),
+        "shift_right": lambda value, bits: value >> library.clip(bits, 0, 31),
+        "low_bits": lambda value, bits: value & (1 << bits) - 1,
+        "saturate": lambda value, limit: library.clip(value, -limit, limit),
+        "fold": _fold,
+    }
+
+
+INTEGER = integer_rules(np, np.int64)

@@ -5,7 +5,14 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from spikeport.neurons.bounds import ANY_FLOAT, FLOAT_BOUNDS, INTEGER_BOUNDS, ZERO, Interval
+from spikeport.neurons.bounds import (
+    ANY_FLOAT,
+    ANY_INTEGER,
+    FLOAT_BOUNDS,
+    INTEGER_BOUNDS,
+    ZERO,
+    Interval,
+)
 from spikeport.neurons.definition import Neuron
 from spikeport.neurons.symbols import Listing, Value
 
@@ -74,10 +81,14 @@ class Simplifier:
         return None
 
 
-@functools.lru_cache(256)
 def simplified(neuron: Neuron, numbers: tuple[tuple[str, float], ...]) -> Neuron:
-    """A float neuron that does the same where these parameters have these values."""
+    """A neuron that does the same where these parameters have these values."""
+    return simplified_within(neuron, tuple((name, Interval(x, x)) for name, x in numbers))
+
+
+@functools.lru_cache(256)
+def simplified_within(neuron: Neuron, known: tuple[tuple[str, Interval], ...]) -> Neuron:
     listing = Listing(neuron.integer)
-    ranges = dict.fromkeys(neuron.names, ANY_FLOAT) | {name: Interval(x, x) for name, x in numbers}
+    ranges = dict.fromkeys(neuron.names, ANY_INTEGER if neuron.integer else ANY_FLOAT) | dict(known)
     operations, (*updates, message) = listing.pruned(Simplifier(listing).step(neuron, ranges))
     return replace(neuron, operations=operations, updates=tuple(updates), message=message)

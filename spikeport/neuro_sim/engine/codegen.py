@@ -5,6 +5,7 @@ numbers reach the compiler: the names in a neuron's definition do not.
 """
 
 import functools
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 from llvmlite import ir
@@ -46,6 +47,12 @@ def call_update(typing: Any, address: Any, arrays: Any, sizes: Any) -> Any:
 @functools.cache
 def compiled(update: Update, traced: bool) -> int:
     """The function's address. One that is `traced` also writes its states at every step."""
+    # On the main thread, Ctrl-C could land in one of LLVM's callbacks, which would swallow it.
+    with ThreadPoolExecutor(1) as compiler:
+        return compiler.submit(_compile, update, traced).result()
+
+
+def _compile(update: Update, traced: bool) -> int:
     with global_compiler_lock:
         name = f"spikeport_update_{len(_libraries)}"
         library = cpu_target.target_context.codegen().create_library(name)
