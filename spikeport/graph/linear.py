@@ -7,12 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from spikeport.graph import Convolution, Dense, Sparse, Weights
+from spikeport.graph import Convolution, Dense, Sparse, Weights, kernels
 from spikeport.graph.weights import MAX_NEURONS
 from spikeport.support.errors import ModelError
 
 _MOST_MADE_DENSE = 2**27
-_PATCH_VALUES = 2**21  # of a convolution's input, gathered at one time
+_ALWAYS_FOLDED = 2**20  # weights; below this, sparing a layer of neurons matters more
+_FEW_SYNAPSES = 4  # a neuron, as in pooling
+_ASSUMED_FIRING_RATE = 0.1
 
 
 def apply(weights: Weights, values: np.ndarray) -> np.ndarray:
@@ -23,26 +25,21 @@ def apply(weights: Weights, values: np.ndarray) -> np.ndarray:
     if isinstance(weights, Sparse):
         columns = weights.to_matrix() @ rows.T
     else:
-        columns = _convolve(weights, rows)
+        columns = kernels.convolve(weights, rows)
     return np.asarray(columns.T.reshape(*values.shape[:-1], weights.shape[0]))
 
 
-def _convolve(weights: Convolution, rows: np.ndarray) -> np.ndarray:
-    """As (targets, rows): the kernel times the patches of a few target pixels at a time."""
-    dtype, channels = np.result_type(weights.values, rows), weights.input_shape[0]
-    pixels, read = math.prod(weights.input_shape[1:]), weights.pixels_read()
-    images = np.zeros((channels, pixels + 1, len(rows)), dtype)
-    images[:, :pixels] = rows.T.reshape(channels, pixels, len(rows))
-    kernel = weights.values.astype(dtype, copy=False)
-    kernel = kernel.reshape(weights.groups, -1, kernel[0].size)
-    result = np.empty((*kernel.shape[:2], read.shape[1] * len(rows)), dtype)
-    count = max(_PATCH_VALUES // (channels * len(read) * max(len(rows), 1)), 1)
-    for first in range(0, read.shape[1], count):
-        patches = images.take(read[:, first : first + count], axis=1)
-        result[..., first * len(rows) : (first + count) * len(rows)] = kernel @ patches.reshape(
-            weights.groups, kernel.shape[2], -1
-        )
-    return result.reshape(weights.shape[0], len(rows))
+def apply_transposed(weights: Weights, rows: np.ndarray) -> np.ndarray:
+    """Map values shaped (rows, targets) back to (rows, sources)."""
+    if isinstance(weights, Convolution):
+        return kernels.convolve_transposed(weights, rows)
+    return np.asarray(rows @ _matrix(weights))
+
+
+def fan_in(weights: Weights) -> np.ndarray:
+    """Non-zero weights that reach each target."""
+    present = replace(weights, values=(weights.values != 0).astype(np.float32))
+    return apply(present, np.ones(weights.shape[1], np.float32)).astype(np.int64)
 
 
 def largest_by_source(weights: Weights) -> np.ndarray:
@@ -64,17 +61,49 @@ def times_sources(weights: Weights, factors: np.ndarray) -> Weights:
 
 def compose(second: Weights, first: Weights) -> Weights:
     """The one map that does `first`, then `second`."""
+    return _as_one_kernel(second, first) or _as_one_matrix(second, first)
+
+
+def compose_if_cheaper(second: Weights, first: Weights) -> Weights | None:
+    """As `compose`, unless that expands a large convolution or adds many operations.
+
+    Apart, `first` works for each spike and `second` in every step.
+    """
+    apart = first.synapses + second.synapses / _ASSUMED_FIRING_RATE
+    if kernel := _as_one_kernel(second, first):
+        cheaper = kernel.values.size <= _ALWAYS_FOLDED or kernel.fan_out().sum() <= apart
+        return kernel if cheaper else None
+    if isinstance(second, Dense) or isinstance(first, Dense):
+        size = float(np.count_nonzero(fan_in(second)) * np.count_nonzero(first.fan_out()))
+        most = apart
+    else:
+        paths = first.synapses * max(second.synapses / first.shape[0], 1)
+        size = max(paths, second.synapses)
+        stored = first.values.size + second.values.size
+        most = _FEW_SYNAPSES * max(*first.shape, *second.shape, stored)
+    return _as_one_matrix(second, first) if size <= max(most, _ALWAYS_FOLDED) else None
+
+
+def _as_one_kernel(second: Weights, first: Weights) -> Convolution | None:
     if isinstance(second, Convolution) and isinstance(first, Convolution):
-        if (merged := _merge_convolutions(second, first)) is not None:
-            return merged
-    elif isinstance(first, Convolution):
+        return kernels.merged(second, first)
+    if isinstance(second, Sparse) and isinstance(first, Convolution):
         if (gain := channel_gain(second, first.output_shape)) is not None:
             return replace(first, values=first.values * gain[:, None, None, None])
-    elif isinstance(second, Convolution):
-        outputs_a_group = len(second.values) // second.groups
-        if (gain := channel_gain(first, second.input_shape)) is not None:
-            per_output = gain.reshape(second.groups, -1).repeat(outputs_a_group, axis=0)
-            return replace(second, values=second.values * per_output[:, :, None, None])
+        kernel, own = kernels.before_channel_map(second, first), first
+    elif isinstance(second, Convolution) and isinstance(first, Sparse):
+        kernel, own = kernels.after_channel_map(second, first), second
+    else:
+        return None
+    # Where channels move, a pooling's kernel is nearly all zeros.
+    return kernel if kernel and kernel.values.size <= max(own.synapses, own.values.size) else None
+
+
+def _as_one_matrix(second: Weights, first: Weights) -> Weights:
+    if isinstance(second, Dense) and isinstance(first, Convolution):
+        return Dense(apply_transposed(first, _matrix(second)))
+    if isinstance(second, Convolution) and isinstance(first, Dense):
+        return Dense(apply(second, _matrix(first).T).T)
     return _stored(_matrix(second) @ _matrix(first))
 
 
@@ -105,53 +134,6 @@ def channel_gain(weights: Weights, shape: tuple[int, ...]) -> np.ndarray | None:
         return None
     by_channel = weights.values.reshape(shape[0], -1)
     return by_channel[:, 0] if np.all(by_channel == by_channel[:, :1]) else None
-
-
-def _merge_convolutions(second: Convolution, first: Convolution) -> Convolution | None:
-    if second.input_shape != first.output_shape:
-        return None
-    if not all(_padding_stays_zero(second, first, axis) for axis in (0, 1)):
-        return None
-    groups = math.gcd(first.groups, second.groups)
-    inner, outer = regrouped(first, groups), regrouped(second, groups)
-    spacing = np.multiply(second.dilation, first.stride)
-    reach = (np.array(inner.shape[3:]) - 1) * first.dilation + 1
-    size = (np.array(outer.shape[3:]) - 1) * spacing + reach
-    if math.prod([*outer.shape[:2], inner.shape[2], *size.tolist()]) > _MOST_MADE_DENSE:
-        return None
-    kernel = np.zeros((groups, outer.shape[1], inner.shape[2], *size))
-    for tap in np.ndindex(outer.shape[3:]):
-        rows, columns = map(slice, tap * spacing, tap * spacing + reach, first.dilation)
-        kernel[..., rows, columns] += np.einsum("gom,gmihw->goihw", outer[..., *tap], inner)
-    return Convolution(
-        kernel.reshape(-1, *kernel.shape[2:]),
-        first.input_shape,
-        second.output_size,
-        stride=tuple(np.multiply(first.stride, second.stride)),
-        padding=tuple(np.multiply(second.padding, first.stride) + first.padding),
-        groups=groups,
-    )
-
-
-def _padding_stays_zero(second: Convolution, first: Convolution, axis: int) -> bool:
-    """Whether `first`, run on past its edge, gives the zeros that `second` pads with."""
-
-    def positions_read(convolution: Convolution, outputs: np.ndarray) -> np.ndarray:
-        taps = np.arange(convolution.values.shape[2 + axis]) * convolution.dilation[axis]
-        return np.add.outer(outputs * convolution.stride[axis], taps) - convolution.padding[axis]
-
-    middle = positions_read(second, np.arange(second.output_size[axis])).ravel()
-    read = positions_read(first, middle[(middle < 0) | (middle >= first.output_size[axis])])
-    return bool(np.all((read < 0) | (read >= first.input_shape[1 + axis])))
-
-
-def regrouped(convolution: Convolution, groups: int) -> np.ndarray:
-    """The kernel as (group, output, input, height, width), in fewer and larger groups."""
-    outputs, inputs, *size = convolution.values.shape
-    merged = convolution.groups // groups
-    blocks = convolution.values.reshape(groups, merged, -1, inputs, *size)
-    spread = np.einsum("gaoihw,ab->gaobihw", blocks, np.eye(merged))
-    return spread.reshape(groups, outputs // groups, merged * inputs, *size)
 
 
 def convolution(

@@ -8,13 +8,13 @@ import numpy as np
 
 from spikeport.graph import (
     Convolution,
-    Dense,
     Graph,
     IntegerNeurons,
     Program,
     Projection,
     Target,
     check_program,
+    linear,
 )
 from spikeport.graph.target import UNSPECIFIED
 from spikeport.support.files import PathLike
@@ -162,12 +162,7 @@ def _state_bytes(population: IntegerNeurons, target: Target) -> int:
 
 
 def _fan_in(incoming: list[Projection]) -> int:
-    matrices = (each.weights for each in incoming)
-    first, *others = (
-        ((each.values if isinstance(each, Dense) else each.to_matrix()) != 0).sum(axis=1)
-        for each in matrices
-    )
-    return int(sum(others, first).max())
+    return int(np.max(sum(linear.fan_in(each.weights) for each in incoming)))
 
 
 def _most(needs: dict[str, tuple[int, int | None]]) -> tuple[int, str]:

@@ -10,6 +10,7 @@ from spikeport.compile.importers.nir.sources import SNNTORCH_DT
 from spikeport.compile.importers.nir.structure import Node
 from spikeport.compile.model_record import RECORD, left_to_the_host, record_of
 from spikeport.graph import Convolution, Network, Population, Projection, Sparse, linear
+from spikeport.graph.kernels import regrouped
 from spikeport.graph.program import DECAY_UNITY
 from spikeport.support.errors import ModelError, check_choice
 from spikeport.support.files import PathLike
@@ -149,7 +150,7 @@ def _convolution(
     has_one_a_channel = np.all(by_channel == by_channel[:, :1])
     kernel, groups = weights.values, weights.groups
     if groups > 1:  # the nir package takes the number of input channels from the kernel
-        kernel, groups = linear.regrouped(weights, 1)[0].astype(kernel.dtype), 1
+        kernel, groups = regrouped(weights, 1)[0].astype(kernel.dtype), 1
     geometry = {field: getattr(weights, field) for field in ("stride", "padding", "dilation")}
     if not flat:
         # The nir package takes a kernel's height for its width too. Zeros make that true.

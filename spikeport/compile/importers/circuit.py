@@ -11,6 +11,8 @@ from typing import Any
 import numpy as np
 from scipy.sparse import csc_array
 
+from spikeport.compile.importers import junctions
+from spikeport.compile.importers.junctions import Inlet, Junction, Term
 from spikeport.graph import (
     Dense,
     FloatNeurons,
@@ -43,15 +45,6 @@ def blaming(name: str) -> Iterator[None]:
         raise LayerError(f"{name}: {str(error).removeprefix(f'{name}: ')}") from None
     except KeyError as error:
         raise LayerError(f"{name}: it lacks its {error}.") from error
-
-
-@dataclass(frozen=True)
-class Term:
-    """What `source` sent `delay` steps ago, through `weights` (None: unchanged)."""
-
-    source: str
-    weights: Weights | None = None
-    delay: int = 0
 
 
 @dataclass(frozen=True)
@@ -89,12 +82,9 @@ class Signal:
     def through(self, weights: Weights, shape: tuple[int, ...]) -> Signal:
         if weights.shape[1] != self.size:
             raise ModelError(f"it takes {weights.shape[1]} values, but is given {self.shape}.")
-        terms = tuple(
-            replace(
-                term, weights=linear.compose(weights, term.weights) if term.weights else weights
-            )
-            for term in self.terms
-        )
+        terms = tuple(each for term in self.terms if (each := term.then(weights)))
+        if len(terms) < len(self.terms):
+            terms = (Junction(self.shape, self.terms).term(weights),)
         biased = self.constant.any()
         constant = linear.apply(weights, self.constant) if biased else np.zeros(weights.shape[0])
         return Signal(shape, terms, constant)
@@ -157,7 +147,13 @@ class Signal:
             raise ModelError(f"it adds values of shapes {self.shape} and {other.shape}.")
         if len(self.terms) + len(other.terms) > _MOST_PATHS:
             raise ModelError(f"over {_MOST_PATHS:,} paths lead here without passing neurons.")
-        return Signal(self.shape, self.terms + other.terms, self.constant + other.constant)
+        terms = self.terms + other.terms
+        if all(junctions.is_heavy(each.terms, self.size) for each in (self, other)):
+            terms = (Junction(self.shape, terms).term(),)
+        return Signal(self.shape, terms, self.constant + other.constant)
+
+    def folded(self) -> Signal:
+        return replace(self, terms=junctions.folded(self.terms))
 
 
 class Circuit:
@@ -167,30 +163,45 @@ class Circuit:
         self.port = port
         self.populations: dict[str, FloatNeurons] = {}
         self.projections: list[Projection] = []
+        self._with_junctions: dict[Inlet, tuple[Term, ...]] = {}
 
     def add(self, population: FloatNeurons, drive: Signal) -> None:
         """Add neurons whose input current is `drive`."""
         self.add_to_ports(population, {0: drive})
 
     def add_to_ports(self, population: FloatNeurons, drives: Mapping[int, Signal]) -> None:
-        paths: dict[tuple[str, int, int], list[Weights]] = {}
         for port, drive in drives.items():
             population = population.with_drive(drive.constant, port)
-            for term in drive.terms:
-                weights = term.weights or Sparse.diagonal(np.ones(drive.size))
-                paths.setdefault((term.source, term.delay, port), []).append(weights)
         self.populations[population.name] = population
-        for (source, delay, port), parallel in paths.items():
+        for port, drive in drives.items():
+            if any(term.junction for term in drive.terms):
+                self._with_junctions[population.name, port] = drive.terms
+            else:
+                self._connect(population.name, port, drive.terms)
+
+    def _connect(self, name: str, port: int, terms: tuple[Term, ...]) -> None:
+        paths: dict[tuple[str, int], list[Weights]] = {}
+        for term in terms:
+            weights = term.weights or Sparse.diagonal(np.ones(self.populations[name].size))
+            paths.setdefault((term.source, term.delay), []).append(weights)
+        for (source, delay), parallel in paths.items():
             for weights in linear.merge_parallel(parallel):
-                self.projections.append(
-                    Projection(source, population.name, weights, delay, port=port)
-                )
+                self.projections.append(Projection(source, name, weights, delay, port=port))
+
+    def resolve_junctions(self) -> None:
+        """Once all layers are there. Only then is `projections` whole."""
+        links = [(each.source, each.target) for each in self.projections]
+        resolution = junctions.Resolution(self._with_junctions, self.populations, links)
+        self.populations |= resolution.relays
+        self._with_junctions = {}
+        for (name, port), terms in resolution.drives.items():
+            self._connect(name, port, terms)
 
     def add_readout(self, name: str, drive: Signal) -> str:
         """The layer that sends `drive`: its source, or new neurons without state or spikes."""
         first, *others = drive.terms
         plain = not (others or first.weights or first.delay or drive.constant.any())
-        if plain and first.source != self.port.name:
+        if plain and not first.junction and first.source != self.port.name:
             return first.source
         while name in self.populations or name == self.port.name:
             name += "_"
@@ -203,6 +214,7 @@ class Circuit:
         self.add(Population(CLOCK, (1,), threshold=0.5, voltage_bias=1), ignoring)
 
     def network(self, output: str, dt: float | None, notes: list[str]) -> Network:
+        self.resolve_junctions()
         if any(each.source == CLOCK for each in self.projections):
             self._add_clock()
         needed = {output}

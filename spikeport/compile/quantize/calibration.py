@@ -7,16 +7,13 @@ from functools import cached_property
 import numpy as np
 
 from spikeport.compile.quantize.fidelity import agreement, differences
+from spikeport.compile.quantize.isolation import isolated
 from spikeport.compile.quantize.layer import IntegerLayer
 from spikeport.graph import (
     FloatNeurons,
-    Graph,
-    Input,
     IntegerNeurons,
     Network,
-    Program,
     Projection,
-    Sparse,
     Target,
 )
 from spikeport.neuro_sim.result import Trace
@@ -29,12 +26,6 @@ _WINDOW = 25
 _GROUPS = 8
 _AMPLE_STEPS = 2**12  # of all samples together
 _RATE_TOLERANCE = 0.05  # a firing rate that is off by this share doubles a layer's error
-
-
-class _Relay(Input):
-    """Stands in for other layers, whose messages may be wider than a model's input."""
-
-    largest_integer = 2**24
 
 
 def most_steps(network: Network) -> int:
@@ -146,33 +137,13 @@ class Calibration:
         sent: Mapping[str, np.ndarray],
         state: bool,
     ) -> Trace:
-        """Its sources lie side by side on one port. Its own feedback stays a loop."""
         sources = {name: each for name, each in sent.items() if name != population.name}
         first, *others = sources.values()
         frames = np.concatenate([first, *others], axis=2) if others else first
-        graded = any(self.network.node(name).graded for name in sources)
-        signed = any(self.network.node(name).signed for name in sources)
-        port = _Relay(f"{population.name} input", frames.shape[2:], graded, signed=signed)
-        offsets = np.cumsum([0, *(each.shape[2] for each in sources.values())])
-        places = dict(zip(sources, offsets.tolist(), strict=False))
-        rewired = tuple(
-            _from_port(each, port, places[each.source]) if each.source in places else each
-            for each in incoming
-        )
-        if isinstance(population, FloatNeurons):
-            alone: Graph = Network(port, (population,), rewired, population.name)
-        else:
-            alone = Program(port, (population,), rewired, population.name, target=self.target)
-        result = run(alone, frames, record="all", record_state=state)
+        nodes = [self.network.node(name) for name in sources]
+        alone = isolated(population, incoming, nodes, self.target)
+        result = run(alone, frames, record=population.name, record_state=state)
         return result.traces[population.name]
-
-
-def _from_port(projection: Projection, port: Input, offset: int) -> Projection:
-    weights = projection.weights
-    if (after := port.size - offset - weights.shape[1]) or offset:
-        weights = Sparse.from_matrix(weights.to_matrix())
-        weights = replace(weights, starts=np.pad(weights.starts, (offset, after), mode="edge"))
-    return replace(projection, source=port.name, weights=weights)
 
 
 def _compact(activity: np.ndarray) -> np.ndarray:

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from spikeport.compile.quantize.port_weights import readers
-from spikeport.graph import Network
+from spikeport.graph import Network, linear
 
 _DENSITIES = (0.02, 0.1, 0.3)
 _STEPS, _LOUD_STEPS = 200, 2000
@@ -39,8 +39,9 @@ def loud(network: Network) -> np.ndarray:
     rng, size = np.random.default_rng(0), network.input.size
     shares = np.geomspace(0.05, 1, _LOUD_SAMPLES)[:, None]
     random = (rng.random((_LOUD_SAMPLES, size)) < shares) * rng.choice([-1.0, 1.0], size)
-    weights = readers(network)[0].weights.to_matrix().tocsr()
-    best = np.sign(weights[rng.permutation(weights.shape[0])[:_LOUD_SAMPLES]].toarray())
+    weights = readers(network)[0].weights
+    chosen = rng.permutation(weights.shape[0])[:_LOUD_SAMPLES]
+    best = np.sign(linear.apply_transposed(weights, np.arange(weights.shape[0]) == chosen[:, None]))
     if not (network.input.graded or network.input.signed):
         best = np.maximum(best, 0)
     places = np.concatenate([random, best, np.ones((1, size))])[:, None]

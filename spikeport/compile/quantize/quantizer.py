@@ -201,11 +201,15 @@ def _beyond_bounds(network: Network) -> list[str]:
 
     A running sum has no bound. Along a chain of graded layers, each would lose bits to its bound.
     """
-    general = (each for each in network.populations if isinstance(each, GeneralPopulation))
-    graded = {each.name: each for each in general if each.graded}
+    graded = {
+        each.name: each
+        for each in network.populations
+        if each.graded and (isinstance(each, GeneralPopulation) or not each.voltage_keep.any())
+    }
     links = (each for each in network.projections if each.source in graded)
     chained = [name for each in links for name in (each.source, each.target)]
-    return chained + [name for name, each in graded.items() if accumulates(each)]
+    general = (each for each in graded.values() if isinstance(each, GeneralPopulation))
+    return chained + [each.name for each in general if accumulates(each)]
 
 
 def join_layers(network: Network, layers: Iterable[IntegerLayer], target: Target) -> Program:

@@ -1,5 +1,6 @@
 """Round a projection's weights so that their errors cancel on the inputs that really occur."""
 
+import math
 from dataclasses import replace
 
 import numpy as np
@@ -14,6 +15,7 @@ _CAUTION = 0.1  # the halves differ most in their strongest directions, which ne
 _MOST_DAMPING = 100
 _RIDGES = (100, 10, 1, 0.1, 0.01)
 _BATCH = 64
+_OUTPUTS_FOR_THE_RIDGE = 256
 
 
 class Nearest:
@@ -51,10 +53,10 @@ class Feedback(Nearest):
         identity = np.eye(power.shape[1])
         unit = identity * (max(float(power.mean()), 0) + floor or 1)
         self.square = self.moments.square + max(_DAMPING, _CAUTION * _uncertainty(halves)) * unit
-        self.original = as_blocks(weights, weights.values).astype(np.float64)
+        self.original = as_blocks(weights, weights.values, len(power)).astype(np.float64)
         self.wanted = self.original
         if ridge := self._ridge_that_carries_over(halves, unit):
-            self.wanted = self.original + self._refit(self.moments, ridge * unit)
+            self.wanted = self.original + _refit(self.original, self.moments, ridge * unit)
         super().__init__(replace(weights, values=from_blocks(weights, self.wanted)))
 
         # The busiest inputs go first, while most others are left to absorb their errors.
@@ -68,18 +70,16 @@ class Feedback(Nearest):
             [solve_triangular(np.linalg.cholesky(each)[::-1, ::-1], identity) for each in backwards]
         )
 
-    def _refit(self, moments: Moments, ridge: np.ndarray) -> np.ndarray:
-        missed = (self.original @ moments.cross).swapaxes(1, 2)
-        return np.linalg.solve(moments.square + ridge, missed).swapaxes(1, 2)
-
     def _ridge_that_carries_over(self, halves: list[Moments], unit: np.ndarray) -> float | None:
         """The refit must help on the half of the samples that it was not made from."""
         best, most = None, 0.0
+        every = math.ceil(self.original.shape[1] / _OUTPUTS_FOR_THE_RIDGE)
+        tried = np.ascontiguousarray(self.original[:, ::every])
         for ridge in _RIDGES if len(halves) == 2 and self.moments.cross.any() else ():
             gain = 0.0
             for fitted, judged in (halves, halves[::-1]):
-                change = self._refit(fitted, ridge * unit)
-                gain += np.sum(change * (2 * self.original @ judged.cross - change @ judged.square))
+                change = _refit(tried, fitted, ridge * unit)
+                gain += np.sum(change * (2 * tried @ judged.cross - change @ judged.square))
             if gain <= most:
                 break
             best, most = ridge, gain
@@ -104,12 +104,12 @@ class Feedback(Nearest):
         return from_blocks(self.weights, restored.swapaxes(1, 2))
 
     def noise(self, rounded: np.ndarray) -> float:
-        errors = as_blocks(self.weights, rounded) - self.wanted
+        errors = as_blocks(self.weights, rounded, len(self.wanted)) - self.wanted
         return float((errors @ self.square * errors).sum())
 
     def lost_drive(self, rounded: np.ndarray) -> np.ndarray:
         """For each target, the mean input that it gets in float but not from `rounded`."""
-        blocks = as_blocks(self.weights, rounded)
+        blocks = as_blocks(self.weights, rounded, len(self.wanted))
         by_half = [
             (self.original @ each.float_mean[..., None] - blocks @ each.mean[..., None])
             .reshape(-1, len(rounded))
@@ -120,6 +120,11 @@ class Feedback(Nearest):
         # Only as far as both halves of the samples show it. The rest is chance.
         trust = max(by_half[0] @ by_half[-1], 0) / (lost @ lost or 1)
         return np.repeat(lost * trust, self.weights.shape[0] // len(rounded))
+
+
+def _refit(blocks: np.ndarray, moments: Moments, ridge: np.ndarray) -> np.ndarray:
+    missed = (blocks @ moments.cross).swapaxes(1, 2)
+    return np.linalg.solve(moments.square + ridge, missed).swapaxes(1, 2)
 
 
 def _uncertainty(halves: list[Moments]) -> float:

@@ -148,11 +148,11 @@ class LayerSearch:
     def _feedback(self) -> list[Nearest]:
         data, rules = self.calibration, self.rules
         assert data is not None
-        rounders = []
+        rounders, width = [], statistics.block_width(data.network)
         for each, nearest in zip(self.incoming, self.nearest, strict=True):
             sent = data.in_integers[each.source], data.in_float[each.source]
             moments = statistics.measure(
-                each, rules.decay_factors, data.steps_read, *sent, self.scales[each.source]
+                each, rules.decay_factors, data.steps_read, *sent, self.scales[each.source], width
             )
             rounders.append(Feedback(each.weights, moments, rules.biased) if moments else nearest)
         return rounders

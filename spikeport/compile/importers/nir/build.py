@@ -78,6 +78,7 @@ class _Builder:
                 drive = drive.reshaped(self.signals[name].shape)
                 self.circuit.add(*discretize(name, self.source, self.choices, drive, self.dt))
         readout = self.circuit.add_readout(output, self._drive(output))
+        self.circuit.resolve_junctions()
         self.circuit.projections = self._with_loops_delayed(self.circuit.projections)
         return self.circuit.network(readout, self.dt, notes)
 
@@ -163,7 +164,7 @@ class _Builder:
         return [
             replace(each, delay=1)
             if each.delay == 0
-            and position[each.source] >= position.get(each.target, len(position))
+            and position.get(each.source, -1) >= position.get(each.target, len(position))
             and closes_loop(each)
             else each
             for each in projections

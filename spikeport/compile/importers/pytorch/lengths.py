@@ -44,7 +44,10 @@ def _gain(readout: Readout) -> float:
 
 def _strength(answer: Answer) -> float:
     """It is proportional to any factor that lies between the neurons and the scores."""
-    maps = [term.weights.values for term in answer.signal.terms[:1] if term.weights]
+    path = list(answer.signal.terms[:1])
+    while path and path[-1].junction:
+        path.append(path[-1].junction.terms[0])
+    maps = [term.weights.values for term in path if term.weights]
     if answer.readout.matrix is not None:
         maps.append(answer.readout.matrix)
     return _gain(answer.readout) * math.prod(float(np.abs(each).sum()) or 1 for each in maps)

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from spikeport.compile.importers.circuit import LayerError, Signal
+from spikeport.compile.importers.junctions import sources_of
 from spikeport.compile.importers.pytorch.stages import cannot_win, refuse_endless_delay
 from spikeport.compile.importers.pytorch.tape import Call, Operand
 from spikeport.graph import Readout
@@ -178,9 +179,10 @@ class ReadoutFinder:
 
     def _joined(self, signal: Signal) -> _Reading:
         """One reading for a Signal whose sources are all layers, or all readings."""
-        sources = dict.fromkeys(term.source for term in signal.terms)
-        if not sources.keys() & self._readings.keys():
+        if not sources_of(signal.terms) & self._readings.keys():
             return _Reading.of(signal)
+        signal = signal.folded()
+        sources = dict.fromkeys(term.source for term in signal.terms)
         if sources.keys() - self._readings.keys() or any(term.delay for term in signal.terms):
             raise ModelError(f"it joins values that are read out in different ways.{_ADVICE}")
         readings = {name: self._readings[name] for name in sources}
@@ -208,7 +210,7 @@ def _sum_of(signal: Signal, readings: dict[str, _Reading], constant: np.ndarray)
 
 
 def _split(reading: _Reading, then: str | None) -> tuple[Signal, Readout]:
-    signal, after = reading.signal, reading.after
+    signal, after = reading.signal, reading.after.folded()
     if reading.is_linear:
         signal = _substituted(_linear_part(after), {_READ: signal})
         after = Signal.of(_READ, signal.shape).shifted(after.constant)
@@ -267,7 +269,7 @@ def _linear_part(signal: Signal) -> Signal:
 
 def _substituted(outer: Signal, sources: dict[str, Signal]) -> Signal:
     total = replace(outer, terms=())
-    for term in outer.terms:
+    for term in outer.folded().terms:
         inner = sources[term.source]
         total += inner.through(term.weights, outer.shape) if term.weights else inner
     return total
@@ -276,7 +278,7 @@ def _substituted(outer: Signal, sources: dict[str, Signal]) -> Signal:
 def _multiple(signal: Signal) -> float | None:
     """The positive factor by which `signal` scales one source, if it does no more than that."""
     term, *others = signal.terms
-    if others or term.delay:
+    if others or term.delay or term.junction:
         return None
     if term.weights is None:
         return 1.0

@@ -44,7 +44,7 @@ def cannot_win(constants: Any, kind: str) -> bool:
 def refuse_endless_delay(row: Operand, signal: Signal, subject: str) -> None:
     """A sum over all the steps so far would be right for this length only."""
     endless = max(row.tape.steps - 1, 2)
-    if row.span >= endless and any(term.delay >= endless for term in signal.terms):
+    if row.span >= endless and any(max(term.delays) >= endless for term in signal.terms):
         raise ModelError(f"{subject} {STATE_OUTSIDE}")
 
 

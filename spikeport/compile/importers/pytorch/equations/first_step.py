@@ -38,7 +38,7 @@ def first_step(
     values, exceptions = dict(initial), {}
     for node in (*ports, *inside):
         if node in ports:
-            if all(term.delay for term in ports[node].terms):
+            if all(min(term.delays) for term in ports[node].terms):
                 values[node] = ports[node].constant
         elif node.is_constant:
             values[node] = node.value
