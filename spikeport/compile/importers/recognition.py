@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from spikeport.compile.importers.native_recognition import as_native, port_in
 from spikeport.graph import (
     Firing,
     FloatNeurons,
@@ -23,6 +24,7 @@ from spikeport.graph import (
 from spikeport.neurons.arithmetic import FLOAT, evaluate
 from spikeport.neurons.definition import Neuron, bias, initial, needed_by, varying
 from spikeport.neurons.lif import Reset, Timing, lif
+from spikeport.targets.native.catalog import native_for
 
 Parameters = Mapping[str, np.ndarray]
 
@@ -43,12 +45,12 @@ _RULES: list[tuple[Reset, Timing]] = [
 
 
 def recognized(network: Network) -> Network:
-    """The same network, with LIF populations in the place of those that behave as LIF."""
+    """The same network, with LIF or another native neuron wherever one behaves the same."""
     populations: dict[str, FloatNeurons] = {each.name: each for each in network.populations}
     projections = list(network.projections)
     for each in network.populations:
         with np.errstate(all="ignore"):
-            found = _as_lif(each) if isinstance(each, GeneralPopulation) else None
+            found = _found_in(each) if isinstance(each, GeneralPopulation) else None
         if found:
             populations[each.name] = found.population
             projections = [found.rewired(p) if p.target == each.name else p for p in projections]
@@ -57,9 +59,9 @@ def recognized(network: Network) -> Network:
 
 @dataclass(frozen=True)
 class _Found:
-    """Each port's input reaches the LIF's current times its gain, `latency` steps late."""
+    """Each port's input reaches the neurons times its gain, `latency` steps late."""
 
-    population: Population
+    population: FloatNeurons
     gains: np.ndarray
     latency: int
 
@@ -67,7 +69,10 @@ class _Found:
         gain, weights = self.gains[projection.port], projection.weights
         if np.any(gain != 1):
             weights = linear.compose(Sparse.diagonal(np.resize(gain, weights.shape[0])), weights)
-        return replace(projection, weights=weights, delay=projection.delay + self.latency, port=0)
+        port = port_in(self.population.neuron, projection.port)
+        return replace(
+            projection, weights=weights, delay=projection.delay + self.latency, port=port
+        )
 
 
 @dataclass(frozen=True)
@@ -126,10 +131,19 @@ def _has_a_clock(neuron: Neuron) -> bool:
     return not driven >= set(neuron.states)
 
 
+def _found_in(population: GeneralPopulation) -> _Found | None:
+    if native_for(population) or _has_a_clock(population.neuron):
+        return None
+    if found := _as_lif(population):
+        return found
+    if native := as_native(population):
+        return _Found(native[0], np.array([native[1]] * len(population.neuron.ports)), 0)
+    return None
+
+
 def _as_lif(population: GeneralPopulation) -> _Found | None:
     neuron = population.neuron
-    decides = neuron.sends == "values" or _decider(neuron) is not None
-    if not decides or _has_a_clock(neuron):
+    if neuron.sends != "values" and _decider(neuron) is None:
         return None
     experiments = _Experiments(population)
     if experiments.latency is None:

@@ -26,7 +26,8 @@ def _step(n: State, drive: Value) -> Value:
 
 
 def _integers(parameters: Parameters, gain: float) -> dict[str, Any]:
-    thresholds = {x: np.rint(parameters[x] * gain) for x in ("threshold", "lower_threshold")}
+    # Toward zero, so that a voltage just beyond a threshold stays beyond it.
+    thresholds = {x: np.trunc(parameters[x] * gain) for x in ("threshold", "lower_threshold")}
     return lif.leaky_integers(parameters, gain) | thresholds
 
 
