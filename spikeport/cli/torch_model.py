@@ -82,7 +82,7 @@ def import_module(
         example,
         graded=options.graded,
         output=int(place[1]) if place else result,
-        time_first=None if time_first is None else False,
+        samples_first=time_first is not None,
     )
     return replace(network, readout=options.readout) if options.readout else network  # type: ignore[arg-type]
 

@@ -57,9 +57,9 @@ def test_a_time_first_example_gets_a_question(time_first, samples):
     inputs = rate_coded(samples, 25)
     with pytest.raises(sp.SpikeportError, match=f"looks like 25 steps of {samples} samples"):
         sp.from_torch(time_first, inputs.transpose(0, 1))
-    network = sp.from_torch(time_first, inputs.transpose(0, 1), time_first=True)
+    network = sp.from_torch(time_first, inputs)
     assert_same_answer(network, lambda x: time_first(x.transpose(0, 1)).sum(0), inputs)
-    sp.from_torch(time_first, inputs.transpose(0, 1), time_first=False)
+    sp.from_torch(time_first, inputs.transpose(0, 1), samples_first=True)
 
 
 def test_the_order_of_axes_is_announced_only_where_the_data_cannot_tell(time_first):

@@ -15,13 +15,13 @@ def from_torch(
     *,
     graded: bool | None = None,
     output: str | int | None = None,
-    time_first: bool | None = None,
+    samples_first: bool = False,
 ) -> Network | Program:
     """Import a torch module with its readout, and check it. The module is left as it was.
 
-    `example` is shaped (samples, steps, *shape), or with `time_first` (steps, samples, *shape).
-    It shows whether the input is spikes or real values, unless `graded` says so. `output` is a
-    place or key in the module's result, or names a layer to use instead.
+    `example` is shaped (samples, steps, *shape). One that looks time first is refused, unless
+    `samples_first` confirms it. It shows whether the input is spikes or real values, unless
+    `graded` says so. `output` is a place or key in the module's result, or names a layer.
 
     SLAYER's blocks train on the chip's integers, so a module of those gives a Program at once.
     """
@@ -31,6 +31,6 @@ def from_torch(
 
     example = example[:2] if isinstance(example, Events) else example
     read = read_slayer if has_blocks(module) else read_module
-    network = read(module, as_array(example), Options(graded, output, time_first))
+    network = read(module, as_array(example), Options(graded, output, samples_first))
     announce(network.notes)
     return network

@@ -18,7 +18,7 @@ SWAP_ADVICE = (
 
 
 def check_presentation(
-    example: np.ndarray, convention: Convention, steps: int, time_first: bool | None
+    example: np.ndarray, convention: Convention, steps: int, samples_first: bool
 ) -> list[str]:
     """Refuse an example that would be misread. Gives notes on how it is read."""
     if convention == "held_frame":
@@ -29,16 +29,14 @@ def check_presentation(
                 "Give it one frame a sample, shaped (samples, 1, *shape)."
             )
         return [f"The module holds one frame for {steps} steps, and so does the network."]
-    if time_first:
-        return ["The network takes samples first: swap the first two axes of its other data too."]
-    if time_first is False or convention == "batch_first":
+    if samples_first or convention == "batch_first":
         return []
     takes_time_first = convention == "time_first"
     count, length = example.shape[:2]
     if _runs_like_time(example.swapaxes(0, 1)) or (takes_time_first and length == 1 < count):
         raise DataError(
             f"The example of shape {example.shape} looks like {count} steps of {length} samples.\n"
-            f"{SWAP_ADVICE}\nIf it is (samples, steps, ...), say time_first=False (--batch-first)."
+            f"{SWAP_ADVICE}\nIf it is (samples, steps, ...), say samples_first=True (--batch-first)."
         )
     if takes_time_first and example.any() and not _runs_like_time(example):
         return [

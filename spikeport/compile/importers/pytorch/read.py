@@ -43,14 +43,12 @@ class Options:
 
     graded: bool | None = None
     output: str | int | None = None
-    time_first: bool | None = None
+    samples_first: bool = False
 
 
 def read_module(module: nn.Module, example: np.ndarray, options: Options) -> Network:
     if not isinstance(module, nn.Module):
         raise ModelError(f"Expected a torch.nn.Module, not a {type(module).__name__}.")
-    if options.time_first and example.ndim >= 2:
-        example = example.swapaxes(0, 1)
     if example.ndim < 2 or not example.size or probes.longer(example.shape[1]) >= MAX_STEPS:
         raise DataError(
             f"The example must be shaped (samples, steps, ...), with under {MAX_STEPS:,} steps, "
@@ -178,7 +176,7 @@ class _Import:
     def network(self) -> Network:
         tracer = Tracer(self.module, self.port, self.convention, self.activity, self.inputs)
         notes = check_presentation(
-            self.example, self.convention, self.steps, self.options.time_first
+            self.example, self.convention, self.steps, self.options.samples_first
         )
         try:
             answer = tracer.answer(self.options.output)

@@ -51,7 +51,6 @@ def has_blocks(module: object) -> bool:
 
 
 def read_slayer(module: nn.Module, example: np.ndarray, options: Options) -> Program:
-    example = example.swapaxes(0, 1) if options.time_first and example.ndim > 1 else example
     if example.ndim < 3 or not example.size:
         raise DataError(f"The example must be shaped (samples, steps, ...), not {example.shape}.")
     _check_ready(module)
