@@ -36,7 +36,8 @@ def check_presentation(
     if _runs_like_time(example.swapaxes(0, 1)) or (takes_time_first and length == 1 < count):
         raise DataError(
             f"The example of shape {example.shape} looks like {count} steps of {length} samples.\n"
-            f"{SWAP_ADVICE}\nIf it is (samples, steps, ...), say samples_first=True (--batch-first)."
+            f"{SWAP_ADVICE}\n"
+            "If it is (samples, steps, ...), say samples_first=True (--batch-first)."
         )
     if takes_time_first and example.any() and not _runs_like_time(example):
         return [
