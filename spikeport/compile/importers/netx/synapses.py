@@ -19,7 +19,9 @@ def image_weights(
     """From an image shaped `source` to one shaped `shape`. `table` has the stride and the like."""
     kernel = kernel[..., 0] if kernel.shape[4:] == (1,) else kernel
     if kind in ("pool", "unpool"):
-        kernel = np.broadcast_to(kernel, (source[0], 1, *kernel.shape[-2:]))
+        if kernel.ndim != 4 or kernel.shape[:2] != (1, 1):
+            raise ModelError(f"a pooling window cannot have the shape {kernel.shape}.")
+        kernel = np.broadcast_to(kernel, (source[0], *kernel.shape[1:]))
         table = {**table, "groups": float(source[0])}
     geometry = convolution_geometry(table, kernel)
     if kind in ("convT", "unpool"):
