@@ -11,6 +11,7 @@ from spikeport.neuro_sim.engine.layout import (
     LANES,
     PACKED,
     SCATTERED,
+    WIRES,
     Memory,
     Plan,
     Sent,
@@ -19,7 +20,12 @@ from spikeport.neuro_sim.engine.layout import (
 from spikeport.neuro_sim.engine.products import clear_image, multiply, products_are_faster, spread
 from spikeport.neuro_sim.engine.rows import WIDE, Route, shift_down
 from spikeport.neuro_sim.engine.spike_lists import read_frame
-from spikeport.neuro_sim.engine.synapses import deliver_dense, deliver_scattered, deliver_sparse
+from spikeport.neuro_sim.engine.synapses import (
+    deliver_dense,
+    deliver_scattered,
+    deliver_sparse,
+    deliver_wires,
+)
 from spikeport.support.jit import inline, subroutine
 from spikeport.support.vectors import filled, load, pointer, row_of, store
 
@@ -140,9 +146,12 @@ def _add_rows(
             touched = deliver_dense(route, sent, into) if sent.events else 0
         elif kind == SCATTERED:
             touched = deliver_scattered(route, sent, into)
+        elif kind == WIRES:
+            touched = deliver_wires(route, sent, into)
         else:
             touched = deliver_sparse(route, sent, into, kind == PACKED)
-        operations += touched if sent.plain else _operations(route, sent, projection.graded)
+        is_counted = sent.plain or (projection.graded and kind != DENSE)
+        operations += touched if is_counted else _operations(route, sent, projection.graded)
     return operations
 
 

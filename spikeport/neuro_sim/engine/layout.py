@@ -8,7 +8,7 @@ LANES = 16  # 32-bit values in the widest register
 WORD = 64  # neurons that are updated together, and make one word of spike bits
 TILE_WIDTHS = (32, 64, 128)  # the widest keeps its sums in registers on AVX2 and Arm too
 
-DENSE, SPARSE, PACKED, SCATTERED, GATHERED = range(5)  # the last two are convolutions
+DENSE, SPARSE, PACKED, WIRES, SCATTERED, GATHERED = range(6)  # the last two are convolutions
 RECIPROCAL_BITS = 39  # exact for 2^24 neurons in under 2^15 channels, and within 63 bits
 
 # Columns of the counters, kept per sample and layer.

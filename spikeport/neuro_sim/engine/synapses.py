@@ -104,6 +104,19 @@ def deliver_sparse(route: Route, sent: Sent, drive: Any, packed: bool) -> int:
 
 
 @inline
+def deliver_wires(route: Route, sent: Sent, drive: Any) -> int:
+    """Each source has one synapse, packed in `targets` at the source's own number."""
+    neurons, values, count, plain = sent
+    synapses = 0
+    for event in range(count):
+        both = np.int64(np.uint32(route.targets[neurons[event]]))
+        gain = (1 if plain else values[event]) * (1 << route.shift_up)
+        drive[both >> 8] += (np.int8(both) + route.weight_offset) * gain
+        synapses += route.fan_out[neurons[event]]
+    return synapses
+
+
+@inline
 def deliver_scattered(route: Route, sent: Sent, drive: Any) -> int:
     """Targets lie channel by channel within a pixel, so a source reaches runs of them.
 

@@ -151,5 +151,7 @@ class _Layout:
         if self.pools.integer and weights.target_count <= _MOST_PACKED_TARGETS:
             targets = targets << 8
             targets |= values.astype(np.uint8)
+            if np.all(np.diff(starts) == 1):
+                return {"kind": layout.WIRES, "targets": tables.add(targets[wiring.sources])}
             return fields | {"kind": layout.PACKED, "targets": tables.add(targets)}
         return fields | {"weights": self.pools.weights.add(values), "targets": tables.add(targets)}
