@@ -1,24 +1,28 @@
 """The reference: a Program as Brian2 groups and synapses.
 
-Samples run back to back.
+Samples run back to back. A large network runs a few neurons at a time, on what Brian2 found
+their sources to send.
 """
 
+import gc
+import math
 import signal
 import sys
 import threading
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
 
-from spikeport.graph import IntegerNeurons, Program, Projection
+from spikeport.graph import Dense, IntegerNeurons, Program, Projection, Sparse, Weights
 from spikeport.neuro_sim.result import Trace
 from spikeport.references.brian_statements import statements_of
 from spikeport.support.errors import require_extra
 
 _VALUES_A_RUN = 2**25
+_SYNAPSES_A_RUN = 2**23
 
 
 def run_brian2(program: Program, inputs: np.ndarray, traces: dict[str, Trace]) -> None:
@@ -28,10 +32,55 @@ def run_brian2(program: Program, inputs: np.ndarray, traces: dict[str, Trace]) -
     with _brian2() as brian:
         for first in range(0, len(inputs), samples_a_run):
             part = slice(first, first + samples_a_run)
-            monitors = _Builder(brian, program, inputs[part]).run()
-            for name, trace in traces.items():
-                for quantity, array in trace.arrays().items():
-                    array[part] = monitors[name][quantity].reshape(array[part].shape)
+            sent = {program.input.name: inputs[part]}
+            for layers, own in _pieces(program):
+                for name, recorded in _Builder(brian, program, sent, layers, own).run().items():
+                    for quantity, array in traces[name].arrays().items():
+                        array.reshape(*inputs.shape[:2], -1)[part, :, own] = recorded[quantity]
+                    sent[name] = traces[name].output.reshape(*inputs.shape[:2], -1)[part]
+                if own.stop:
+                    gc.collect()  # Brian2's objects refer to each other
+
+
+def _pieces(program: Program) -> Iterator[tuple[tuple[IntegerNeurons, ...], slice]]:
+    """Layers to run together, and which of their neurons. A loop cannot be parted."""
+    if sum(each.weights.synapses for each in program.projections) <= _SYNAPSES_A_RUN:
+        yield program.populations, slice(None)
+        return
+    for stage in program.stages():
+        incoming = program.incoming(stage[0].name)
+        if len(stage) > 1 or any(each.source == each.target for each in incoming):
+            yield stage, slice(None)
+            continue
+        synapses = sum(each.weights.synapses for each in incoming)
+        count = max(stage[0].size * _SYNAPSES_A_RUN // max(synapses, 1), 1)
+        for first in range(0, stage[0].size, count):
+            yield stage, slice(first, first + count)
+
+
+def _synapses(weights: Weights, own: slice, active: np.ndarray) -> tuple[np.ndarray, ...]:
+    """The source, place among the targets `own`, and weight of each from an `active` source."""
+    if isinstance(weights, Sparse):
+        matrix = weights.to_matrix()[own].tocoo()
+        sources, targets, values = matrix.col, matrix.row, matrix.data
+    elif isinstance(weights, Dense):
+        targets, sources = np.nonzero(weights.values[own])
+        values = weights.values[own][targets, sources]
+    else:
+        channel, pixel = np.divmod(np.arange(weights.shape[0])[own], math.prod(weights.output_size))
+        outputs, inputs = weights.values.shape[:2]
+        pixels = math.prod(weights.input_shape[1:])
+        read = weights.pixels_read().T[pixel][:, None].astype(np.int32)
+        channels = (channel // (outputs // weights.groups) * inputs)[:, None] + np.arange(inputs)
+        kernels = weights.values.reshape(outputs, inputs, -1)[channel]
+        real = (read < pixels) & (kernels != 0)
+        sources, values = (
+            (channels.astype(np.int32)[:, :, None] * pixels + read)[real],
+            kernels[real],
+        )
+        targets = np.repeat(np.arange(channel.size, dtype=np.int32), real.sum(axis=(1, 2)))
+    kept = active[sources]
+    return sources[kept], targets[kept], values[kept]
 
 
 @contextmanager
@@ -63,29 +112,39 @@ def _brian2() -> Iterator[Any]:
 
 
 class _Builder:
-    """Within a step: delayed synapses, then for each layer its other synapses and its update."""
+    """Within a step: delayed synapses, then for each layer its other synapses and its update.
 
-    def __init__(self, brian: Any, program: Program, inputs: np.ndarray) -> None:
-        self.brian = brian
-        self.program = program
-        self.samples, self.steps, size = inputs.shape
+    It runs the neurons `own` of `layers`. Their other sources replay what they have `sent`.
+    """
+
+    def __init__(
+        self,
+        brian: Any,
+        program: Program,
+        sent: Mapping[str, np.ndarray],
+        layers: tuple[IntegerNeurons, ...],
+        own: slice,
+    ) -> None:
+        self.brian, self.program, self.layers, self.own = brian, program, layers, own
+        self.samples, self.steps, _ = sent[program.input.name].shape
+        sources = {each.source for layer in layers for each in program.incoming(layer.name)}
+        self.replayed = {name: sent[name] for name in sorted(sources - {x.name for x in layers})}
         # Silent steps after each sample let its delayed spikes drain.
         self.period = self.steps + max(projection.delay for projection in program.projections)
         self.clock = brian.Clock(brian.ms)
         self.objects: list[Any] = []
-        padded = np.pad(inputs, ((0, 0), (0, self.period - self.steps), (0, 0)))
-        self.namespace = {
-            "period": self.period,
-            "steps": self.steps,
-            "stimulus": brian.TimedArray(padded.reshape(-1, size).astype(float), dt=brian.ms),
-        }
+        self.namespace = {"period": self.period, "steps": self.steps}
         self.groups: dict[str, Any] = {}
 
     def run(self) -> dict[str, dict[str, np.ndarray]]:
         program = self.program
-        self._add_group(program.input.name, [], "message = int(stimulus(t, i))")
-        monitors = {each.name: self._add_population(each) for each in program.populations}
-        for population in program.populations:
+        for number, (name, sent) in enumerate(self.replayed.items()):
+            padded = np.pad(sent, ((0, 0), (0, self.period - self.steps), (0, 0)))
+            frames = padded.reshape(-1, sent.shape[2]).astype(float)
+            self.namespace[f"stimulus_{number}"] = self.brian.TimedArray(frames, dt=self.brian.ms)
+            self._add_group(name, sent.shape[2], [], f"message = int(stimulus_{number}(t, i))")
+        monitors = {each.name: self._add_population(each) for each in self.layers}
+        for population in self.layers:
             for index, projection in enumerate(program.incoming(population.name)):
                 self._add_synapses(projection, f"sum_{index}")
         network = self.brian.Network(*self.objects)
@@ -102,12 +161,12 @@ class _Builder:
     def _order(self, name: str) -> int:
         return 10 * (1 + list(self.program.nodes).index(name))
 
-    def _add_group(self, name: str, variables: list[str], statements: str) -> Any:
+    def _add_group(self, name: str, size: int, variables: list[str], statements: str) -> Any:
         # A synapse reads its source when the spike arrives, so old messages wait in a line.
         longest = max((p.delay for p in self.program.projections if p.source == name), default=0)
         line = ["message", *(f"message_{age}" for age in range(1, longest + 1))]
         group = self.brian.NeuronGroup(
-            self.program.node(name).size,
+            size,
             "\n".join(f"{variable} : integer" for variable in variables + line),
             dtype=dict.fromkeys(variables + line, np.int64),
             threshold="message != 0 and t_in_timesteps % period < steps",
@@ -139,7 +198,9 @@ class _Builder:
             "fresh = int(t_in_timesteps % period == 0)",
             code,
         ]
-        group = self._add_group(population.name, [*sums, *variables], "\n".join(statements))
+        variables = {k: x[self.own] if np.ndim(x) else x for k, x in variables.items()}
+        size = len(range(population.size)[self.own])
+        group = self._add_group(population.name, size, [*sums, *variables], "\n".join(statements))
         group.set_states(variables, units=False)
         watched = {"output": "message"} | states
         monitor = self.brian.StateMonitor(group, list(watched.values()), record=True, when="end")
@@ -147,8 +208,11 @@ class _Builder:
         return {quantity: (monitor, variable) for quantity, variable in watched.items()}
 
     def _add_synapses(self, projection: Projection, total: str) -> None:
-        matrix = projection.weights.to_matrix().tocoo()
-        if matrix.nnz == 0:
+        active: Any = np.ones(projection.weights.shape[1], bool)
+        if projection.source in self.replayed:
+            active = self.replayed[projection.source].any(axis=(0, 1))
+        sources, targets, weights = _synapses(projection.weights, self.own, active)
+        if not weights.size:
             return
         delay = projection.delay
         message = f"message_{delay}" if delay else "message"
@@ -161,8 +225,8 @@ class _Builder:
             delay=max(delay - 1, 0) * self.brian.ms,
             clock=self.clock,
         )
-        synapses.connect(i=matrix.col, j=matrix.row)
-        synapses.weight = matrix.data
+        synapses.connect(i=sources, j=targets)
+        synapses.weight = weights
         synapses.pre.when = "groups"
         synapses.pre.order = 0 if delay else self._order(projection.target) - 1
         self.objects.append(synapses)

@@ -9,7 +9,7 @@ import numpy as np
 
 from spikeport.compile.exporters.lava import lava_problem
 from spikeport.data.samples import Samples
-from spikeport.graph import Program, check_program
+from spikeport.graph import Convolution, Program, check_program
 from spikeport.neuro_sim.result import Result, overflow_warnings
 from spikeport.neuro_sim.run import run
 from spikeport.references.run import REFERENCES, run_reference
@@ -19,6 +19,9 @@ from spikeport.support.notes import announce
 # About ten seconds' worth of a small network on each.
 _DEFAULT_STEPS = {"brian2": 16_000, "lava": 3_000}
 _FEWEST_SAMPLES = 3
+_DEFAULT_WORK = 2**32  # synapses times steps, which gives a large network fewer steps
+_ONE_SAMPLE_FROM = 2**24  # synapses
+_SYNAPSES_A_CHANNEL_PAIR = 2**11  # in time: Lava's Conv makes one call for each pair
 
 
 @dataclass(frozen=True)
@@ -94,7 +97,8 @@ def verify(
     """Compare each of `backends` with the engine, on the first `samples` of `inputs`.
 
     The default is Brian2 and Lava, or Brian2 alone for a program that is beyond Lava.
-    The references are slow, so by default each takes some thousands of steps' worth of samples.
+    The references are slow, so by default each takes some thousands of steps' worth of samples,
+    and of a large network fewer, down to one.
     """
     check_program(program, "Verification")
     backends = _able_to_run(program) if backends is None else backends
@@ -109,7 +113,7 @@ def verify(
     comparisons = []
     for backend in others:
         on_backend(backend)
-        wanted = samples or max(_FEWEST_SAMPLES, _DEFAULT_STEPS[backend] // given.steps)
+        wanted = samples or _default_samples(program, backend, given.steps)
         count = given.count if wanted == "all" else min(int(wanted), given.count)
         parts: list[Comparison] = []
         for part in given.parts(count):
@@ -124,6 +128,18 @@ def verify(
     for message in messages:
         warnings.warn(message, SpikeportWarning, stacklevel=2)
     return Verification(tuple(comparisons), given.count, spikes, tuple(messages))
+
+
+def _default_samples(program: Program, backend: str, steps: int) -> int:
+    maps = [each.weights for each in program.projections]
+    synapses = sum(each.synapses for each in maps)
+    if backend == "lava":
+        pairs = sum(each.values[..., 0, 0].size for each in maps if isinstance(each, Convolution))
+        synapses += _SYNAPSES_A_CHANNEL_PAIR * pairs
+    if synapses >= _ONE_SAMPLE_FROM:
+        return 1
+    all_steps = min(_DEFAULT_STEPS[backend], _DEFAULT_WORK // max(synapses, 1))
+    return max(_FEWEST_SAMPLES, all_steps // steps)
 
 
 def _able_to_run(program: Program) -> list[str]:

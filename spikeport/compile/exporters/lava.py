@@ -11,12 +11,14 @@ from typing import Any
 
 import numpy as np
 
+from spikeport.compile.exporters.lava_kernels import kernel_entry
 from spikeport.graph import (
-    Dense,
+    Convolution,
     Input,
     IntegerNeurons,
     Program,
     Projection,
+    Sparse,
     Target,
     encoding,
     scoring,
@@ -32,6 +34,7 @@ from spikeport.targets.rules import broken_rules
 _SOURCE = Path(__file__).parent / "lava_package"
 _COPIED = {
     **{name: _SOURCE / name for name in ("__init__.py", "model.py", "run.py", "README.md")},
+    "convolutions.py": _SOURCE / "convolutions.py",
     "encoding.py": Path(encoding.__file__),
     "scoring.py": Path(scoring.__file__),
     "arithmetic.py": Path(arithmetic.__file__),
@@ -155,13 +158,17 @@ def _projection(
     weights = projection.weights
     # Lava drops the lowest bit of mixed-sign weights, so they go in doubled.
     doubled = int(has_both_signs(weights.values))
-    # Lava's Conv ignores weight exponents and deadlocks in loops. Sparse is exact.
-    if isinstance(weights, Dense):
-        arrays[f"{key}.weights"] = weights.values << doubled
-    else:
+    delay, kernel = schedule.synaptic_delay(projection), None
+    if isinstance(weights, Convolution):
+        kernel = kernel_entry(program, projection, weights, delay)
+        if kernel["process"] != "Sparse":
+            doubled = 0
+    if isinstance(weights, Sparse):
         rows = weights.to_matrix().tocsr()
         arrays[f"{key}.weights"] = rows.data << doubled
         arrays[f"{key}.indices"], arrays[f"{key}.indptr"] = rows.indices, rows.indptr
+    else:
+        arrays[f"{key}.weights"] = weights.values << doubled
     source = program.node(projection.source)
     if isinstance(source, Input):
         message_bits = _LAVA.sum_bits
@@ -172,8 +179,9 @@ def _projection(
         "target": projection.target,
         "port": projection.port,
         "arrays": key,
-        "sparse": not isinstance(weights, Dense),
+        "sparse": isinstance(weights, Sparse),
+        "kernel": kernel,
         "weight_exp": projection.exponent - doubled,
-        "delay": schedule.synaptic_delay(projection),
+        "delay": delay,
         "num_message_bits": message_bits,
     }

@@ -7,13 +7,14 @@ import numpy as np
 
 from spikeport.compile.quantize.port_weights import rounding_error
 from spikeport.data.samples import Samples, checked_frames
-from spikeport.graph import Network, Program
+from spikeport.graph import Network, Program, Projection
 from spikeport.neuro_sim.result import Overflows, Result
 from spikeport.neuro_sim.run import run
 from spikeport.support.errors import ModelError
 from spikeport.targets.rules import weight_bits
 
 _STEPS_FOR_THE_PORT = 2**10
+_NUDGE = 2e-4  # far less than rounding to 8 bits moves a weight
 _NEAR_TIE = 0.1  # of the usual distance between a sample's highest and lowest score
 _LEAST_SPREAD = 0.01  # of the scores' size; what varies by less is not judged by itself
 
@@ -125,6 +126,21 @@ def measure_with_overflows(
         silent=silent,
     )
     return fidelity, {name: Overflows(*counts.tolist()) for name, counts in overflows.items()}
+
+
+def steadiness(network: Network, inputs: Any) -> float:
+    """The score agreement of the float model with itself, once each weight moves by 0.02%."""
+    rng = np.random.default_rng(0)
+
+    def nudged(projection: Projection) -> Projection:
+        values = projection.weights.values
+        values = values * (1 + _NUDGE * rng.standard_normal(values.shape, np.float32))
+        return replace(projection, weights=replace(projection.weights, values=values))
+
+    network = replace(network, readout=replace(network.readout, then=None))
+    other = replace(network, projections=tuple(map(nudged, network.projections)))
+    ours, theirs = (run(each, inputs).scores for each in (other, network))
+    return _score_agreement(ours, theirs, 0.0)
 
 
 def _is_silent(result: Result) -> bool:

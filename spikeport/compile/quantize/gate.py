@@ -1,10 +1,10 @@
 """Refuse a program that is silent or answers wrongly, and warn of one that strays."""
 
 import warnings
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from spikeport.compile.quantize import probes
-from spikeport.compile.quantize.fidelity import Fidelity, LayerFidelity, measure
+from spikeport.compile.quantize.fidelity import Fidelity, LayerFidelity, measure, steadiness
 from spikeport.graph import Network, Program
 from spikeport.support.errors import ModelError, SpikeportWarning
 
@@ -35,7 +35,9 @@ _REMEDY = (
 )
 
 
-def check_on_data(measured: Fidelity, program: Program, budgeted: bool) -> None:
+def check_on_data(
+    measured: Fidelity, network: Network, program: Program, inputs: Any, budgeted: bool
+) -> None:
     """A loss that was `budgeted` has been measured already, and was asked for."""
     _refuse_lost_layers(measured, program, "the calibration data")
     if measured.silent:
@@ -48,6 +50,13 @@ def check_on_data(measured: Fidelity, program: Program, budgeted: bool) -> None:
     if budgeted:
         return
     if fault := _fault(measured, program, _REFUSED):
+        if (steady := steadiness(network, inputs)) < _WARNED.agreement:
+            raise ModelError(
+                f"{program.output}: the program disagrees grossly with the float model: {fault}. "
+                f"That model is chaotic: with its weights moved by 0.02%, its own scores agree to "
+                f"{steady:.0%}.\nMore bits will not help. Untrained deep networks are like this, "
+                f"so check that the trained weights were loaded.{_ANYWAY}"
+            )
         raise ModelError(_blamed(measured, program, "disagrees grossly with", fault) + _ANYWAY)
     if fault := _fault(measured, program, _WARNED):
         message = _blamed(measured, program, "strays from", fault)

@@ -21,6 +21,7 @@ from spikeport.support.cluster import run_jobs
 from spikeport.support.errors import DataError, ModelError, SpikeportError, SpikeportWarning
 from spikeport.support.files import PathLike
 from spikeport.support.notes import announce
+from spikeport.support.progress import progress
 from spikeport.targets.catalog import load_target
 from spikeport.targets.rules import broken_rules
 from spikeport.targets.rules import weight_bits as bits_needed
@@ -37,13 +38,14 @@ def quantize(
     labels: Any = None,
     max_accuracy_drop: float | None = None,
     check: bool = True,
-    on_layer: Callable[[str], None] = lambda name: None,
+    on_layer: Callable[[str], None] | None = None,
 ) -> Program:
     """Turn a float Network into the chip's integers. `Fidelity.of(program)` says how well.
 
     `calibration` is typical input; it needs no labels. `max_accuracy_drop`, in points, is spent on
     fewer bits and pruning. With `check`, a program that is silent or grossly wrong is an error,
     and one whose answers stray gets a warning. A Program that was trained in integers keeps them.
+    A long call shows its progress, unless `on_layer` is there to be told each layer's name.
     """
     if isinstance(network, Program) and network.metadata.get(TRAINED_IN_INTEGERS):
         return _as_trained(network, weight_bits, load_target(target), max_accuracy_drop)
@@ -51,19 +53,20 @@ def quantize(
     samples = None if calibration is None else Samples(prepared, calibration)
     if labels is not None:
         labels = checked_labels(prepared, labels, samples.count if samples else 0)
-    if max_accuracy_drop is None:
-        quantizer = Quantizer(prepared, chip, calibration, on_layer)
-        solution = quantizer.solve(weight_bits)
-    else:
-        fitted, judged, known = _halves(samples, labels, max_accuracy_drop)
-        quantizer = Quantizer(prepared, chip, calibration, on_layer, fitted)
-        solution = shrink(quantizer, weight_bits, judged, known, max_accuracy_drop)
+    with progress("Quantizing", [each.name for each in prepared.populations]) as shown:
+        if max_accuracy_drop is None:
+            quantizer = Quantizer(prepared, chip, calibration, on_layer or shown)
+            solution = quantizer.solve(weight_bits)
+        else:
+            fitted, judged, known = _halves(samples, labels, max_accuracy_drop)
+            quantizer = Quantizer(prepared, chip, calibration, on_layer or shown, fitted)
+            solution = shrink(quantizer, weight_bits, judged, known, max_accuracy_drop)
     program = quantizer.program(solution.layers.values())
     announce(program.notes[len(network.notes) :])
 
     measured = fidelity.measure(prepared, program, calibration, labels)
     if check and samples:
-        gate.check_on_data(measured, program, budgeted=max_accuracy_drop is not None)
+        gate.check_on_data(measured, prepared, program, calibration, max_accuracy_drop is not None)
     elif check:
         gate.check_on_probes(prepared, program)
     record = {

@@ -117,24 +117,54 @@ class Model(AbstractProcess):
         receiver = getattr(layer, process["ports"][spec["port"]] if process else "a_in")
         key = spec["arrays"]
         weights = arrays[f"{key}.weights"].astype(np.int32)
-        if spec["sparse"]:
+        kernel, sparse = spec["kernel"], spec["sparse"] or spec["kernel"]
+        if kernel and kernel["process"] == "Conv":
+            return self._connect_conv(sender, receiver, weights, spec)
+        if kernel and kernel["process"] == "Kernel":
+            return self._link(sender, Kernel(weights, spec, sender.size, receiver.size), receiver)
+        if kernel:
+            weights = _beside("convolutions.py")["as_matrix"](weights, kernel)
+        elif sparse:
             shape = (*layer.s_out.shape, *sender.shape)
             weights = csr_matrix(
                 (weights, arrays[f"{key}.indices"], arrays[f"{key}.indptr"]), shape
             )
         if (ports := receiver.size // layer.s_out.size) > 1:
             blocks = [weights * (port == spec["port"]) for port in range(ports)]
-            weights = csr_matrix(vstack(blocks)) if spec["sparse"] else np.vstack(blocks)
+            weights = csr_matrix(vstack(blocks)) if sparse else np.vstack(blocks)
         options = {name: spec[name] for name in ("weight_exp", "num_message_bits")}
         if spec["delay"]:
-            kind = DelaySparse if spec["sparse"] else DelayDense
+            kind = DelaySparse if sparse else DelayDense
             options["delays"] = spec["delay"]
         else:
-            kind = Sparse if spec["sparse"] else Dense
-        synapses = kind(weights=weights, **options)
+            kind = Sparse if sparse else Dense
+        return self._link(sender, kind(weights=weights, **options), receiver)
+
+    def _link(self, sender: Any, synapses: Any, receiver: Any) -> None:
         sender.connect(synapses.s_in)
         synapses.a_out.connect(receiver)
         self._restore_on_reset(synapses.a_buff)
+
+    def _connect_conv(self, sender: Any, receiver: Any, kernel: np.ndarray, spec: Spec) -> None:
+        """Conv's axes are (x, y, channel), and it flips its kernel. It ignores `weight_exp`."""
+        from lava.proc.conv.process import Conv  # slow to import
+
+        geometry = spec["kernel"]
+        shape = tuple(geometry["input_shape"])
+        synapses = Conv(
+            weight=kernel.transpose(0, 3, 2, 1)[:, ::-1, ::-1].copy() << spec["weight_exp"],
+            input_shape=shape[::-1],
+            groups=geometry["groups"],
+            num_message_bits=spec["num_message_bits"],
+            **{name: tuple(geometry[name][::-1]) for name in ("stride", "padding", "dilation")},
+        )
+        sender.reshape(shape).transpose().connect(synapses.s_in)
+        synapses.a_out.transpose().flatten().connect(receiver)
+        self._restore_on_reset(synapses.a_buf)
+
+
+def _beside(file: str) -> dict[str, Any]:
+    return runpy.run_path(str(Path(__file__).with_name(file)))
 
 
 def _by_neuron(stored: Spec, arrays: Any, size: int) -> dict[str, np.ndarray]:
@@ -191,6 +221,37 @@ class StarterModel(PyLoihiProcessModel):
             port.wait()
 
 
+class Kernel(AbstractProcess):
+    """A convolution that Conv would not get right, and that is too large for Sparse."""
+
+    def __init__(self, kernel: np.ndarray, spec: Spec, inputs: int, outputs: int) -> None:
+        super().__init__(kernel=kernel, spec=spec)
+        self.s_in, self.a_out = InPort(shape=(inputs,)), OutPort(shape=(outputs,))
+        self.a_buff = Var(shape=(spec["delay"] + 1, outputs), init=0)
+
+
+@implements(proc=Kernel, protocol=LoihiProtocol)
+@requires(CPU)
+@tag("fixed_pt")
+class KernelModel(PyLoihiProcessModel):
+    s_in: PyInPort = LavaPyType(PyInPort.VEC_DENSE, np.int32)
+    a_out: PyOutPort = LavaPyType(PyOutPort.VEC_DENSE, np.int32)
+    a_buff: np.ndarray = LavaPyType(np.ndarray, np.int32)
+
+    def __init__(self, proc_params: Any) -> None:
+        super().__init__(proc_params)
+        self.convolve = _beside("convolutions.py")["convolve"]
+
+    def run_spk(self) -> None:
+        spec = self.proc_params["spec"]
+        self.a_out.send(self.a_buff[0].copy())
+        sums = self.convolve(self.s_in.recv(), self.proc_params["kernel"], spec["kernel"])
+        sums = sums.astype(np.int32) << max(spec["weight_exp"], 0) >> max(-spec["weight_exp"], 0)
+        self.a_buff = np.roll(self.a_buff, -1, axis=0)
+        self.a_buff[-1] = 0
+        self.a_buff[-1, spec["port"] * sums.size :][: sums.size] = sums
+
+
 class Neurons(AbstractProcess):
     """Neurons that no stock process has. A chip needs microcode for them.
 
@@ -221,7 +282,7 @@ class NeuronsModel(PyLoihiProcessModel):
 
     def __init__(self, proc_params: Any) -> None:
         super().__init__(proc_params)
-        arithmetic = runpy.run_path(str(Path(__file__).with_name("arithmetic.py")))
+        arithmetic = _beside("arithmetic.py")
         self.evaluate, self.rules = arithmetic["evaluate"], arithmetic["INTEGER"]
 
     def run_spk(self) -> None:

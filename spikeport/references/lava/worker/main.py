@@ -11,6 +11,7 @@ import functools
 import importlib
 import multiprocessing
 import multiprocessing.connection
+import operator
 import os
 import resource
 import signal
@@ -29,6 +30,9 @@ def import_lava() -> None:
     importlib.import_module("lava.magma.core.process.variable")
     with mock.patch.object(dataclasses, "dataclass", hashable):
         importlib.import_module("lava.magma.compiler.var_model")
+    # Lava names an argument of reshape as numpy did before 2.1.
+    port = importlib.import_module("lava.magma.core.process.ports.ports").ReshapePort
+    port.get_transform_func_fwd = lambda self: operator.methodcaller("reshape", self.shape)
 
 
 def end_everything() -> None:

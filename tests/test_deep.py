@@ -1,0 +1,82 @@
+"""What keeps deep networks within time and memory must not change their integers."""
+
+import json
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+import spikeport as sp
+from hw_tests.random_programs import random_case
+from spikeport.compile.exporters import lava_kernels
+from spikeport.graph import Convolution, Dense, Input, IntegerPopulation, Population, Projection
+from spikeport.references import brian
+from spikeport.support import progress
+
+pytestmark = pytest.mark.filterwarnings("ignore::spikeport.SpikeportWarning")
+
+
+def residual_program():
+    rng = np.random.default_rng(0)
+
+    def kernel(shape, *geometry, **named):
+        return Convolution(rng.integers(-90, 127, shape), *geometry, **named)
+
+    first = kernel((4, 2, 3, 2), (2, 9, 7), (5, 7), (2, 1), (1, 1), (1, 2))
+    second = kernel((6, 2, 3, 3), (4, 5, 7), (5, 7), padding=(1, 1), groups=2)
+    uneven = kernel((6, 2, 2, 1), (2, 9, 7), (5, 7), (2, 1))
+    shortcut = kernel((6, 4, 1, 1), (4, 5, 7), (5, 7))
+    layers = [IntegerPopulation(x, (n, 5, 7), threshold=250) for x, n in (("a", 4), ("b", 6))]
+    layers[1] = replace(layers[1], bias_mantissa=rng.integers(-4000, 0, 210))
+    projections = (
+        Projection("in", "a", first),
+        Projection("a", "b", second, exponent=1),
+        Projection("in", "b", uneven),
+        Projection("a", "b", shortcut, exponent=-2),
+    )
+    program = sp.Program(Input("in", (2, 9, 7)), tuple(layers), projections, "b")
+    return program, rng.integers(0, 3, (2, 6, 2, 9, 7))
+
+
+@pytest.mark.parametrize(("most", "otherwise"), [(10**6, "Sparse"), (0, "Kernel")])
+def test_lava_gets_conv_where_that_is_exact(tmp_path, monkeypatch, most, otherwise):
+    monkeypatch.setattr(lava_kernels, "_MOST_IN_SPARSE", most)
+    program, inputs = residual_program()
+    sp.export(program, tmp_path, "lava")
+    graph = json.loads((tmp_path / "graph.json").read_text())
+    processes = [each["kernel"]["process"] for each in graph["projections"]]
+    assert processes == ["Conv", "Conv", otherwise, otherwise]
+    stored = np.load(tmp_path / graph["parameters"])
+    assert stored["projection2.weights"].shape == (6, 2, 2, 1)
+    verification = sp.verify(program, inputs, "lava")
+    assert verification.ok
+    assert all(verification.spikes.values())
+
+
+@pytest.mark.parametrize("case", [residual_program(), random_case(3, "anything")])
+def test_brian2_agrees_a_few_neurons_at_a_time(monkeypatch, case):
+    program, inputs = case
+    largest = max(each.weights.synapses for each in program.projections)
+    monkeypatch.setattr(brian, "_SYNAPSES_A_RUN", largest // 2)
+    assert sp.verify(program, inputs, "brian2").ok
+
+
+def two_layers():
+    rng = np.random.default_rng(0)
+    first, second = (Dense(rng.normal(0.1, 0.3, (12, 12))) for _ in range(2))
+    projections = Projection("in", "a", first), Projection("a", "b", second)
+    layers = tuple(Population(name, (12,), voltage_keep=0.5) for name in "ab")
+    return sp.Network(Input("in", (12,)), layers, projections, "b")
+
+
+@pytest.mark.parametrize(
+    ("terminal", "quiet_for", "shown"), [(True, 0, True), (True, 600, False), (False, 0, False)]
+)
+def test_only_a_long_call_on_a_terminal_shows_progress(
+    monkeypatch, capsys, terminal, quiet_for, shown
+):
+    monkeypatch.setattr(progress, "_QUIET_SECONDS", quiet_for)
+    monkeypatch.delenv("FORCE_COLOR", raising=False)
+    monkeypatch.setattr("sys.stderr.isatty", lambda: terminal)
+    sp.quantize(two_layers())
+    assert ("Quantizing b (2 of 2" in capsys.readouterr().err) == shown
