@@ -1,5 +1,6 @@
 """Run one layer on what the calibration data makes the layers before it send."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -10,6 +11,7 @@ from spikeport.compile.quantize.fidelity import agreement, differences
 from spikeport.compile.quantize.isolation import isolated
 from spikeport.compile.quantize.layer import IntegerLayer
 from spikeport.graph import (
+    Convolution,
     FloatNeurons,
     IntegerNeurons,
     Network,
@@ -59,7 +61,10 @@ class Calibration:
     def is_scant(self) -> bool:
         """Whether there is too little to fit weights to. It still shows ranges."""
         samples = len(self.in_float[self.name])
-        return samples < _FEWEST_SAMPLES and samples * self.steps < _FEWEST_STEPS
+        maps = (each.weights for each in self.network.incoming(self.name))
+        # A kernel meets other input at each pixel.
+        pixels = max(math.prod(x.output_size) if isinstance(x, Convolution) else 1 for x in maps)
+        return samples < _FEWEST_SAMPLES and samples * self.steps * pixels < _FEWEST_STEPS
 
     @property
     def steps_read(self) -> range:
