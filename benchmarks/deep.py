@@ -82,7 +82,10 @@ def vgg(samples: int, rate: float, side: int = 32, widths: Sequence[int] = VGG_1
 
 
 def _in_torch(workload: Workload, dtype: torch.dtype, neurons: dict[str, nn.Module]) -> Job:
-    """All steps of a layer at once, channels last, and the first convolution only once."""
+    """All steps of a layer at once, channels last, and the first convolution only once.
+
+    The job gives every layer's spikes.
+    """
     program, images = workload.program, torch.tensor(workload.inputs[:, 0]).to(dtype)
     images = images.contiguous(memory_format=torch.channels_last)
     tensors = {}
@@ -100,7 +103,7 @@ def _in_torch(workload: Workload, dtype: torch.dtype, neurons: dict[str, nn.Modu
             return sent * values[0].item()
         return functional.conv2d(sent, values, None, weights.stride, weights.padding)
 
-    def run() -> Tensor:
+    def run() -> list[Tensor]:
         sent = {"input": images}
         for layer in program.populations:
             first, *others = program.incoming(layer.name)
@@ -113,7 +116,7 @@ def _in_torch(workload: Workload, dtype: torch.dtype, neurons: dict[str, nn.Modu
             held = first.source == "input"
             steps = total.expand(_STEPS, *total.shape) if held else total.unflatten(0, (_STEPS, -1))
             sent[layer.name] = neurons[layer.name](steps).flatten(0, 1)
-        return sent[program.output]
+        return [sent[each.name] for each in program.populations]
 
     return run
 
@@ -152,7 +155,7 @@ def spikingjelly(workload: Workload, dtype: torch.dtype) -> Job:
     }
     forward = _in_torch(workload, dtype, dict(neurons))
 
-    def run() -> Tensor:
+    def run() -> list[Tensor]:
         for each in neurons.values():
             each.reset()
         return forward()

@@ -99,6 +99,9 @@ def deep_networks(samples: Path | None) -> Iterator[Row]:
             for name, peer in (("SpikingJelly", deep.spikingjelly), ("torch", deep.hand_written))
             for label, dtype in (("float32", torch.float32), ("bfloat16", torch.bfloat16))
         }
+        ours = sum(each.spikes for each in sp.simulate(program, inputs).counts.values())
+        for name, job in rivals.items():
+            _check_alike(name, sum(float(each.count_nonzero()) for each in job()), ours)
         yield _race(case, workload, rivals)
 
 
