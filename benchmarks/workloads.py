@@ -98,7 +98,7 @@ def analog(sizes: tuple[int, ...], samples: int, steps: int) -> Workload:
     first, *others = program.projections
     port = replace(program.input, graded=True, scale=64.0)
     program = replace(program, input=port, projections=(replace(first, exponent=-6), *others))
-    inputs = np.random.default_rng(0).standard_normal((samples, steps, sizes[0]), np.float32)
+    inputs = np.random.default_rng(1).standard_normal((samples, steps, sizes[0]), np.float32)
     return with_rate(program, inputs, 0.2)
 
 
