@@ -1,5 +1,6 @@
 """Run a batch of samples on the engine, on several threads."""
 
+import math
 import os
 import threading
 import weakref
@@ -9,7 +10,7 @@ import numpy as np
 
 from spikeport.data.events import Events
 from spikeport.data.samples import Samples
-from spikeport.graph import Graph
+from spikeport.graph import Convolution, Graph
 from spikeport.neuro_sim.engine import layout
 from spikeport.neuro_sim.engine.machine import Machine, dense_frames, event_frames
 from spikeport.neuro_sim.engine.thread_pool import on_threads
@@ -131,10 +132,20 @@ def usable_cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
+def _work_in_a_step(graph: Graph) -> int:
+    """In neuron updates. A convolution's weights are few, but each is used at every pixel."""
+    uses = sum(
+        each.weights.values.size * math.prod(each.weights.output_shape[1:])
+        for each in graph.projections
+        if isinstance(each.weights, Convolution)
+    )
+    return sum(node.size for node in graph.nodes.values()) + uses // _WEIGHTS_LIKE_A_NEURON
+
+
 def _teams(graph: Graph, samples: Samples, threads: int | None) -> tuple[int, int]:
     """How many teams, and of how many threads. Threads go to samples first."""
     if threads is None:
-        work = samples.count * samples.steps * sum(node.size for node in graph.nodes.values())
+        work = samples.count * samples.steps * _work_in_a_step(graph)
         threads = max(1, min(usable_cores(), work // _NEURON_STEPS_WORTH_A_THREAD))
     if threads < 1:
         raise SpikeportError(f"threads must be at least 1, not {threads}.")
