@@ -91,7 +91,7 @@ def observe(
         with ExitStack() as watching:
             if taps is not None:
                 watching.enter_context(subject.naming(survey.place))
-                watching.enter_context(survey)
+                watching.enter_context(survey.watching())
             watching.enter_context(hooked(subject.cells, keep, pause))
             results = subject.call(inputs, convention)
     except OwnForward as error:

@@ -65,8 +65,9 @@ class Loops:
 
     def steps(self) -> int:
         """For how many steps the neurons ran, if nothing else says so."""
-        firing = [cycle for cycle in self.cycles if _operations(cycle) & STEPS.keys()]
-        lengths = [max(map(self._chain_length, cycle)) for cycle in firing or self.cycles]
+        firing = [[x for x in cycle if x.operation in STEPS] for cycle in self.cycles]
+        counted = list(filter(None, firing)) or self.cycles
+        lengths = [max(map(self._chain_length, sites)) for sites in counted]
         return min(lengths or [len(self.visited[site]) for site in self.firing_sites], default=0)
 
     def schedules(self, steps: int) -> dict[Site, Schedule]:

@@ -14,6 +14,7 @@ from spikeport.compile.importers.pytorch.activity import Activity, Stateless, ob
 from spikeport.compile.importers.pytorch.answer import Answer
 from spikeport.compile.importers.pytorch.check import check_answer, check_import
 from spikeport.compile.importers.pytorch.escapes import refuse_frozen_values
+from spikeport.compile.importers.pytorch.leftovers import without_leftovers
 from spikeport.compile.importers.pytorch.presentation import SWAP_ADVICE, check_presentation
 from spikeport.compile.importers.pytorch.run import (
     CONVENTIONS,
@@ -57,6 +58,8 @@ def read_module(module: nn.Module, example: np.ndarray, options: Options) -> Net
     for name, values in module.state_dict().items():
         if torch.is_tensor(values) and values.isnan().any():
             raise ModelError(f"{name} holds NaN. Training may have diverged.")
+    with torch.no_grad(), torch.random.fork_rng(devices=[]):
+        module = without_leftovers(module, example[:_LARGEST_BATCH])
     while True:
         try:
             return _read(module, example, options)
@@ -174,12 +177,14 @@ class _Import:
         return observe(self.module, inputs, self.convention, self.taps, self.stateless)
 
     def network(self) -> Network:
-        tracer = Tracer(self.module, self.port, self.convention, self.activity, self.inputs)
+        tracer = Tracer(
+            self.module, self.port, self.convention, self.activity, self.inputs, self.options.output
+        )
         notes = check_presentation(
             self.example, self.convention, self.steps, self.options.samples_first
         )
         try:
-            answer = tracer.answer(self.options.output)
+            answer = tracer.answer()
             network = tracer.network(answer)
         except ModelError as error:
             raise tracer.recorder.obstacle or error from None
@@ -233,8 +238,10 @@ class _Import:
             if activity.uses != self.activity.uses:
                 return None
             if not network.readout.is_plain_sum:
-                again = Tracer(self.module, self.port, self.convention, activity, inputs)
-                other = again.answer(self.options.output)
+                again = Tracer(
+                    self.module, self.port, self.convention, activity, inputs, self.options.output
+                )
+                other = again.answer()
                 if not (readout := lengths.for_any_steps(answer, self.steps, other, steps)):
                     return None
                 network = replace(network, readout=readout)

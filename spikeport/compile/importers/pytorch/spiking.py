@@ -30,7 +30,7 @@ def is_spiking(module: nn.Module, example: Any) -> bool:
             for convention in CONVENTIONS:
                 subject, inputs = Subject.of(module), as_input(module, batch)
                 survey = Survey(inputs)
-                with suppress(Exception), subject.naming(survey.place), survey:
+                with suppress(Exception), subject.naming(survey.place), survey.watching():
                     subject.call(inputs, convention)
                     has_run = True
                 if _fires(survey):

@@ -88,7 +88,10 @@ class Tracer:
         convention: Convention,
         activity: Activity,
         inputs: Tensor,
+        output: str | int | None,
     ) -> None:
+        """`output` is a layer, or a key or a place in the module's result."""
+        self.output = output
         self.subject, self.activity = Subject.of(module), activity
         held = convention == "held_frame"
         self.tape = Tape(activity.steps, holds_frames=held)
@@ -109,20 +112,31 @@ class Tracer:
         self.samples, steps = inputs.shape[:2]
         rows = self._rows(torch.arange(steps) * (not held), inputs.ndim)
         self.tape.add(Call(self._port_signal, [], rows, where=port.name, timeless=held), inputs)
+        self._named_result: Operand | None = None
+        named = [
+            x
+            for x, name in self.subject.names.items()
+            if name == output and x not in self.subject.cells
+        ]
         with (
             self.subject.naming(self.recorder.place),
             hooked(self.subject.cells, self._leave, self._enter),
-            self.recorder,
+            hooked(named, self._keep_result),
+            self.recorder.watching(),
         ):
             self.returned = returned_tensors(self.subject.call(inputs, convention), activity.steps)
         if self.operations.lookups:
             self._make_port_one_hot()
 
-    def answer(self, output: str | int | None) -> Answer:
-        """`output` is a layer, or a key or a place in the module's result."""
+    def answer(self) -> Answer:
+        output = self.output
         if output in self.layers:
             sends = "voltage" if self.layers[str(output)].cell.cannot_fire else "output"
             return Answer(self._need(str(output), sends))
+        is_key = any(path[:1] == (output,) for path in self.returned)
+        if self._named_result and not is_key:
+            with blaming(str(output)):
+                return Answer(self._named_result.when_made.signal())
         return choose_answer(
             self.tape, self.returned, output, list(self.layers), self.traced.inner_states
         )
@@ -176,6 +190,10 @@ class Tracer:
         """For a tensor shaped (samples, steps, ...)."""
         stamps = stamp(steps[None, :], torch.arange(self.samples)[:, None])
         return Rows.along((0, 1), stamps.reshape(*stamps.shape, *(1,) * (rank - 2)))
+
+    def _keep_result(self, module: nn.Module, given: list[Tensor], result: Any) -> None:
+        with self.recorder.paused():
+            self._named_result = next(map(self.tape.whole, self.tape.follows(result)), None)
 
     def _enter(self, module: nn.Module, given: list[Tensor]) -> None:
         self.recorder.pauses += 1

@@ -10,6 +10,7 @@ from typing import Any
 
 import torch
 from torch.overrides import TorchFunctionMode
+from torch.utils._python_dispatch import TorchDispatchMode
 
 from spikeport.compile.importers.pytorch.names import TorchCall, named
 from spikeport.compile.importers.pytorch.rewriting import Rewriter
@@ -19,6 +20,19 @@ _HERE = Path(__file__).parent
 _NOT_THE_USERS = (str(Path(torch.__file__).parent) + "/", str(_HERE))
 _REWRITING, _CALLER = str(_HERE / "rewriting.py"), str(_HERE / "run.py")
 _QUESTIONS = {"shape", "size", "dim", "ndim", "dtype", "device", "numel", "len", "is_cuda"}
+
+
+class _IntoScripts(TorchDispatchMode):
+    """TorchScript passes a watcher by. Making its operations again, from Python, shows them."""
+
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        return False  # which spares the import of torch's compiler
+
+    def __torch_dispatch__(
+        self, function: Any, types: Any, args: Any = (), kwargs: Any = None
+    ) -> Any:
+        return function(*args, **(kwargs or {}))
 
 
 class Watcher(TorchFunctionMode):
@@ -32,6 +46,12 @@ class Watcher(TorchFunctionMode):
         self._rewriter = Rewriter(self)
 
     @contextmanager
+    def watching(self) -> Iterator[None]:
+        # TorchScript would otherwise change its operations once it has run a few times.
+        with self, _IntoScripts(), torch.jit.optimized_execution(False):
+            yield
+
+    @contextmanager
     def paused(self) -> Iterator[None]:
         self.pauses += 1
         try:
@@ -42,7 +62,10 @@ class Watcher(TorchFunctionMode):
     def __torch_function__(
         self, function: Any, types: Any, args: Any = (), kwargs: Any = None
     ) -> Any:
-        kwargs = kwargs or {}
+        with torch._C._DisableTorchDispatch():
+            return self._call(function, args, kwargs or {})
+
+    def _call(self, function: Any, args: Any, kwargs: Any) -> Any:
         if self.pauses:
             return function(*args, **kwargs)
         name, ordered = named(function, args, kwargs)

@@ -47,7 +47,7 @@ class Layer:
     @property
     def position(self) -> int:
         """In the order of the module's own run."""
-        return max(node.made_by.number for node in self.inside if node.made_by)
+        return max(node.made_by.number for node in self.inside if node.made_by and node.shape)
 
     @property
     def is_neuron(self) -> bool:
