@@ -218,8 +218,8 @@ class _Lowering:
             return self._times(_Scaled(total, 0), f"{argument}_unit", unit, self.peaks[number])
         if kind in ("multiply", "decay"):
             return self._multiplied(number, kind, *operands)
-        if kind == "quotient" and not np.all(self.constants.get(operands[1], 0) > 0):
-            raise ModelError(f"{self.neuron.name} divides by what is not a positive parameter.")
+        if kind == "quotient" and not np.all(self.constants.get(operands[1], 1) > 0):
+            raise ModelError(f"{self.neuron.name} divides by a parameter that is not positive.")
 
         condition = [self._at(operands[0], self._natural(operands[0]))] if kind == "where" else []
         terms = operands[len(condition) :]

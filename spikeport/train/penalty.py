@@ -10,6 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from spikeport.compile.importers.circuit import CLOCK
 from spikeport.compile.importers.module import from_torch
 from spikeport.compile.importers.pytorch import cells
 from spikeport.compile.importers.pytorch.names import tensors_in
@@ -20,10 +21,15 @@ from spikeport.compile.importers.pytorch.run import (
 )
 from spikeport.data.samples import checked_frames
 from spikeport.energy.costs import Costs, load_costs
-from spikeport.graph import Program
+from spikeport.graph import FloatNeurons, Program
 from spikeport.support.errors import ModelError
 from spikeport.support.files import PathLike
 from spikeport.train.replay import apply_weights
+
+_NO_MODULE = (
+    "{}: the meter takes a layer's spikes from the module that returns them, and this layer has "
+    "none.\nMove its neurons into a module of their own."
+)
 
 
 @dataclass
@@ -36,7 +42,7 @@ class Usage:
 
 
 class EnergyMeter:
-    """Counts what `simulate` would, for any module that `from_torch` takes.
+    """Counts what `simulate` would, for a module whose neurons are modules themselves.
 
         with meter(inputs) as used:
             output = module(inputs)
@@ -55,6 +61,16 @@ class EnergyMeter:
             for name, each in module.named_modules()
             if each in self._cells
         }
+        modules = {name: each for name, each in module.named_modules() if each not in self._cells}
+        read = dict.fromkeys(each.source for each in self.network.projections)
+        known = tuple(self._neurons.values())
+        others = [
+            x for x in self.network.populations if x.name in read and _stem(x.name) not in known
+        ]
+        self._traced = {modules[x.name]: x for x in others if x.name in modules}
+        for each in others:
+            if not (each.name in modules or _is_an_or(each)):
+                raise ModelError(_NO_MODULE.format(each.name))
         self._fan_outs = [
             torch.tensor(p.weights.fan_out(), dtype=torch.float32) for p in self.network.projections
         ]
@@ -70,9 +86,18 @@ class EnergyMeter:
             calls[module].append(sent.reshape(*sent.shape[:2], -1))
 
         usage = Usage(*torch.zeros(3))
-        with hooked(self._neurons, keep):
+        results: dict[nn.Module, list[list[Tensor]]] = defaultdict(list)
+
+        def keep_all(module: nn.Module, given: Any, result: Any) -> None:
+            results[module].append(tensors_in(result))
+
+        with hooked(self._neurons, keep), hooked(self._traced, keep_all):
             yield usage
-        sent = self._sent(calls, frames)
+        traced = {
+            self._traced[module].name: _sent_by(self._traced[module], made, frames.shape[:2])
+            for module, made in results.items()
+        }
+        sent = self._sent(calls, traced, frames)
         for projection, fan_out in zip(self.network.projections, self._fan_outs, strict=True):
             values = sent[projection.source][:, : max(frames.shape[1] - projection.delay, 0)]
             if self.network.node(projection.source).graded:
@@ -87,9 +112,11 @@ class EnergyMeter:
                 ) / len(frames)
         usage.pj = self.costs.synaptic_pj(usage.acs, usage.macs)
 
-    def _sent(self, calls: dict[nn.Module, list[Tensor]], frames: np.ndarray) -> dict[str, Tensor]:
+    def _sent(
+        self, calls: dict[nn.Module, list[Tensor]], traced: dict[str, Tensor], frames: np.ndarray
+    ) -> dict[str, Tensor]:
         network = self.network
-        sent: dict[str, Tensor] = {}
+        sent = dict(traced)
         for module, made in calls.items():
             name = self._neurons[module]
             uses, rest = divmod(sum(each.shape[1] for each in made), frames.shape[1])
@@ -113,3 +140,26 @@ class EnergyMeter:
                 max=1
             )
         return sent
+
+
+def _stem(name: str) -> str:
+    """The module of a layer that is one of its several uses."""
+    return name.rpartition("[")[0] if name.endswith("]") else name
+
+
+def _is_an_or(population: FloatNeurons) -> bool:
+    is_pool = population.name.rstrip("_").endswith(".max_pool") and population.binary
+    return is_pool or population.name == CLOCK
+
+
+def _sent_by(
+    population: FloatNeurons, results: list[list[Tensor]], batch: tuple[int, ...]
+) -> Tensor:
+    """What a traced module's calls returned that can be its messages: (samples, steps, neurons)."""
+    for parts in zip(*results, strict=True):
+        values = parts[0] if len(parts) == 1 else torch.stack(parts, 1)
+        values = values if values.shape[:2] == batch else values.transpose(0, 1)
+        fits = values.shape[:2] == batch and values[0, 0].numel() == population.size
+        if fits and (population.graded or torch.allclose(values, values.round(), atol=1e-4)):
+            return values.reshape(*batch, -1)
+    raise ModelError(_NO_MODULE.format(population.name))

@@ -105,9 +105,11 @@ def observe(
     steps = ran if convention == "held_frame" else inputs.shape[1]
     schedules = loops.schedules(steps) if steps > 1 else {}
     has_state = any(x.role or site in loops.firing_sites for site, x in schedules.items())
+    fires = any(event.site.operation in STEPS for event in survey.events)
+    has_state |= convention == "stepwise" and fires and _hands_on_state(subject, survey)
     if not (totals or has_state or loops.firing_sites or _hands_on_state(subject, survey)):
         if not may_be_stateless or steps < 2:
-            raise Stateless(any(event.site.operation in STEPS for event in survey.events))
+            raise Stateless(fires)
     elif steps < 2 or not (totals or has_state) or any(x % steps for x in totals.values()):
         raise OtherLength(f"its neurons ran for {ran or 1} step(s)")
 

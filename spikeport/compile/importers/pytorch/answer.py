@@ -55,7 +55,7 @@ def choose_answer(
     returned: dict[Path, Tensor],
     key: str | int | None,
     layers: list[str],
-    inner_states: Callable[[list[Call]], list[Call]],
+    rank_traced: Callable[[list[Call]], None],
 ) -> Answer:
     """The tensor under `key`, or else the one that comes from the last layer."""
     rows = {path: tape.whole(each) for path, each in returned.items() if each.ndim and each.numel()}
@@ -73,8 +73,7 @@ def choose_answer(
         )
     if len(candidates) > 1:
         ends = (_lineage(row)[-1] for row in candidates.values())
-        for call in inner_states([each for each in ends if each.is_neuron]):
-            call.is_state = True
+        rank_traced([each for each in ends if each.is_neuron])
     has_steps = {
         path: bool(tape.rows(tape.shadow(returned[path])).time_axes) for path in candidates
     }
@@ -125,4 +124,6 @@ def _precedence(row: Operand, has_steps: bool) -> tuple[int, ...]:
     has_head = any(call.is_layer for call in between)
     read_out = bool(between) and not has_steps and row.calls[-1].rows is not None
     position = layer.layer_number or layer.number
-    return not layer.is_state, position, has_head, read_out, has_steps, layer.number
+    # A known neuron's voltage comes after its spikes, and is read only where it does not reset.
+    order = 0 if layer.is_neuron else layer.number
+    return has_head or not layer.is_state, position, has_head, read_out, has_steps, order

@@ -23,6 +23,9 @@ from spikeport.compile.importers.pytorch.tape import (
     refusal,
 )
 from spikeport.graph.scoring import ACTIVATIONS
+from spikeport.support.errors import ModelError
+
+_COMPLEX = "it computes with complex numbers.\nKeep the real and imaginary parts as two states."
 
 
 class Turn(NamedTuple):
@@ -42,6 +45,8 @@ class Elementwise:
     def plan(self, given: TorchCall, turn: Turn | None) -> Call | None:
         """None, if its result is a constant."""
         name, tensors = given.name, given.tensors
+        if any(map(torch.is_complex, tensors)) or any(isinstance(x, complex) for x in given.args):
+            raise ModelError(_COMPLEX)
         live = [each for each in tensors if self.tape.depends_on_input(each)]
         shape = _broadcast(tensors)
         rows = self.tape.rows_of(live, shape) if live else None
@@ -50,6 +55,7 @@ class Elementwise:
             raise WrongConvention("its neurons got all steps at once, in a loop of their own")
         is_stepped = bool(turn and (turn.role or name in STEPS) and not (rows and rows.time_axes))
         if turn and is_stepped and (live or has_state or name in STEPS):
+            self._check_samples(rows, live, turn)
             rows = self._at_step(rows, shape, turn)
         if rows is None:
             return None
@@ -77,11 +83,16 @@ class Elementwise:
             call.formula = replace(formula, problem=problem)
         return call
 
+    def _check_samples(self, rows: Rows | None, live: list[Tensor], turn: Turn) -> None:
+        is_last = turn.role and turn.step == self.tape.steps - 1
+        if is_last and rows and not rows.sample_axes and self.samples > 1:
+            makers = (call for each in live for call in self.tape.makers(each))
+            if not any(call.is_spoiled for call in makers):
+                raise WrongConvention("its neurons got steps or samples in the wrong place")
+
     def _at_step(self, rows: Rows | None, shape: torch.Size, turn: Turn) -> Rows | None:
         """A state that the input has not reached yet is followed all the same."""
         axes = rows.sample_axes if rows else ()
-        if not axes and rows and turn.step == self.tape.steps - 1 and self.samples > 1:
-            raise WrongConvention("its neurons got steps or samples in the wrong place")
         if not axes and len(shape) > 1 and self.samples in shape:
             axes = (shape.index(self.samples),)
         if len(axes) != 1 or (rows and shape[axes[0]] != self.samples):
@@ -118,10 +129,25 @@ class Elementwise:
 
     def _other(self, formula: Formula, rows: Rows, has_state: bool) -> Call:
         name, problem = formula.name, no_operation(formula.name)
-        if name in (*ACTIVATIONS, "maximum", "minimum") and not has_state:
+        is_sent = name == "relu" and any(each.has_fired for each in formula.operands[0].calls)
+        if name in (*ACTIVATIONS, "maximum", "minimum") and not (has_state or is_sent):
             return Call(lambda first, *_: first, formula.operands, rows, Stage(name, problem))
         problem = f"`{name}` is not something that a readout can do."
         return Call(refusal(problem), formula.operands, rows)
+
+
+def as_scaling(batch_norm: TorchCall) -> TorchCall | None:
+    """A batch norm with running statistics, as the elementwise call that it is."""
+    names = "input", "running_mean", "running_var", "weight", "bias", "training", "momentum", "eps"
+    given = dict(zip(names, batch_norm.args, strict=False)) | batch_norm.kwargs
+    if given.get("training") or batch_norm.function is not torch.nn.functional.batch_norm:
+        return None
+    gain = torch.rsqrt(given["running_var"] + given["eps"])
+    gain = gain if given["weight"] is None else gain * given["weight"]
+    offset = (0 if given["bias"] is None else given["bias"]) - given["running_mean"] * gain
+    channels = -1, *(1,) * (given["input"].ndim - 2)
+    args = offset.reshape(channels), given["input"], gain.reshape(channels)
+    return TorchCall("addcmul", args, {}, batch_norm.run, ())
 
 
 def _broadcast(tensors: list[Tensor]) -> torch.Size:

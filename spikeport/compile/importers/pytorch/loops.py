@@ -13,7 +13,7 @@ from spikeport.compile.importers.pytorch.names import CASTS, MOVES, WRITES
 from spikeport.compile.importers.pytorch.sites import Site
 from spikeport.compile.importers.pytorch.survey import Event, Survey
 
-_WITHIN_NEURONS = ELEMENTWISE | MOVES | CASTS | WRITES | {"dropout"}
+_WITHIN_NEURONS = ELEMENTWISE | MOVES | CASTS | WRITES | {"dropout", "batch_norm"}
 _MOST_SKIPPED = 2  # first steps, in which a state may be a plain number or None
 
 # What a loop carries from step to step: a sum or an extreme that a readout can take, or a state.

@@ -35,6 +35,8 @@ _SPELLINGS = {
     "floor_divide": "floordiv ifloordiv",
     "remainder": "mod imod",
     "pow": "ipow",
+    "rshift": "irshift bitwise_right_shift",
+    "lshift": "ilshift bitwise_left_shift",
     "clamp": "clip",
     "abs": "absolute",
     "atan": "arctan",

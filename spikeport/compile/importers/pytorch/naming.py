@@ -4,10 +4,10 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable
 from dataclasses import replace
 
+from spikeport.compile.importers.circuit import Circuit
 from spikeport.compile.importers.pytorch.equations.layers import Layer
 from spikeport.compile.importers.pytorch.run import layer_name
 from spikeport.compile.importers.pytorch.sites import ROOT_DEPTH
-from spikeport.graph import Network
 
 
 def names_for(layers: Iterable[Layer], taken: Collection[str]) -> dict[str, str]:
@@ -32,21 +32,18 @@ def names_for(layers: Iterable[Layer], taken: Collection[str]) -> dict[str, str]
     }
 
 
-def renamed(network: Network, names: dict[str, str]) -> Network:
+def new_name(name: str, names: dict[str, str]) -> str:
     """A name that begins with one of `names`, as a pooling's does, changes with it."""
+    old = next(filter(name.startswith, names), None)
+    return names[old] + name.removeprefix(old) if old else name
+
+
+def rename(circuit: Circuit, names: dict[str, str]) -> None:
     if not names:
-        return network
-
-    def new(name: str) -> str:
-        old = next(filter(name.startswith, names), None)
-        return names[old] + name.removeprefix(old) if old else name
-
-    return replace(
-        network,
-        populations=tuple(replace(each, name=new(each.name)) for each in network.populations),
-        projections=tuple(
-            replace(each, source=new(each.source), target=new(each.target))
-            for each in network.projections
-        ),
-        output=new(network.output),
-    )
+        return
+    populations = [replace(x, name=new_name(x.name, names)) for x in circuit.populations.values()]
+    circuit.populations = {each.name: each for each in populations}
+    circuit.projections = [
+        replace(each, source=new_name(each.source, names), target=new_name(each.target, names))
+        for each in circuit.projections
+    ]

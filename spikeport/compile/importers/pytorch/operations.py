@@ -65,7 +65,7 @@ class Operations:
             return self._batch_norm(values, rows, *options, **kwargs)
         if name in ("conv1d", "conv2d", "conv3d") and runs_over_time(rows):
             return convolution_over_time(self.tape, rows, values, *options, **kwargs)
-        trailing = dimensions + 1
+        trailing, rows = dimensions + 1, rows.on_time(self.tape.steps)
         if rows.axes and rows.axes[-1] >= values.ndim - trailing:
             raise ModelError(f"its `{name}` works across steps or samples.")
 

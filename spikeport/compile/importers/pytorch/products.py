@@ -46,7 +46,7 @@ def product(tape: Tape, name: str, args: Any, kwargs: Any) -> Call | None:
         axes, result = _matmul_axes(*factors)
     at = followed.index(True) if any(followed) else 0
     values, own = factors.pop(at), axes.pop(at)
-    rows = tape.rows(tape.shadow(values))
+    rows = tape.rows_of([values], values.shape).on_time(tape.steps)
     shared = {x for letters, each in zip(axes, factors, strict=True) for x in _long(letters, each)}
     if crossed := [axis for axis in rows.axes if own[axis] in shared or own[axis] not in result]:
         if set(crossed) & set(rows.sample_axes):

@@ -8,7 +8,7 @@ from torch import Tensor
 from torch.utils._pytree import tree_map
 
 from spikeport.compile.importers.circuit import LayerError
-from spikeport.compile.importers.pytorch.elementwise import Elementwise, Turn
+from spikeport.compile.importers.pytorch.elementwise import Elementwise, Turn, as_scaling
 from spikeport.compile.importers.pytorch.equations.formulas import ELEMENTWISE
 from spikeport.compile.importers.pytorch.escapes import ESCAPES, Escape, calling_line
 from spikeport.compile.importers.pytorch.loops import Schedule
@@ -71,6 +71,8 @@ class Recorder(Watcher):
         turn = self._turn()
         if name in ELEMENTWISE and (tracked or turn) and not self._only_masks(given, turn):
             return self._compute(given, turn)
+        if name == "batch_norm" and turn and turn.role and (scaling := as_scaling(given)):
+            return self._compute(scaling, turn)
         if not tracked or (name.endswith("_as") and args[0] not in self.tape.shadows):
             return given.run()
         if name in ("getitem", "setitem", "index_select", "narrow") and (
@@ -152,7 +154,7 @@ class Recorder(Watcher):
         if tensors := tensors_in(result):
             operands = [self.tape.whole(each) for each in tracked if each.numel()]
             for tensor in tensors:
-                self._add(Call(refusal(problem), operands), tensor)
+                self._add(Call(refusal(problem), operands, is_spoiled=True), tensor)
 
     def _assign(self, given: TorchCall) -> Any:
         target, *index, value = given.args

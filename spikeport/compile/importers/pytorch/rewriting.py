@@ -11,6 +11,8 @@ from torch.utils.weak import WeakIdKeyDictionary
 from spikeport.compile.importers.pytorch.equations.formulas import ELEMENTWISE
 from spikeport.compile.importers.pytorch.names import TorchCall
 
+_ON_CPU = torch._C.DispatchKeySet(torch._C.DispatchKey.CPU)
+
 
 class _Selection(NamedTuple):
     """A tensor that is `whole[mask]`."""
@@ -30,6 +32,9 @@ class Rewriter:
     def result_of(self, call: TorchCall) -> Any:
         """NotImplemented for a call that is to be watched as it is."""
         name, args = call.name, call.args
+        if getattr(call.function, "namespace", "aten") != "aten":
+            with self.watcher:
+                return _opened(call)
         if name in ("getitem", "setitem") and (mask := self._mask(*args[:2])) is not None:
             return self._select(call, mask) if name == "getitem" else self._assign(call, mask)
         if name in ELEMENTWISE and self.selections and any(map(self._is_selection, call.args)):
@@ -39,6 +44,7 @@ class Rewriter:
             if isinstance(indices, tuple):
                 with self.watcher:
                     self.masks[indices[0]] = args[0] != 0
+                return indices
         if name == "rnn_relu" and len(args) == 9 and args[4] == 1 and not args[7]:
             with self.watcher:
                 return _relu_rnn(args[0], args[1], args[2], batch_first=args[8])
@@ -93,6 +99,12 @@ class Rewriter:
         with self.watcher:
             target.copy_(torch.where(mask, value.to(target.dtype), target))
         return None
+
+
+def _opened(call: TorchCall) -> Any:
+    """A library's own operator, as SpikingJelly has them. Its CPU kernel is as a rule Python."""
+    operator = getattr(call.function, "default", call.function)
+    return operator.redispatch(_ON_CPU, *call.given, **call.kwargs)
 
 
 def _relu_rnn(

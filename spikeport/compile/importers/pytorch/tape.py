@@ -111,6 +111,7 @@ class Call:
     is_stepped: bool = False  # its step is that of the loop in which it stands
     is_out_of_step: bool = False  # it stands in a loop that does not run once a step
     is_neuron: bool = False  # it is part of one, and no part of a readout
+    is_spoiled: bool = False  # what is not understood lies behind it
     has_fired: bool = False  # only elementwise calls lie between it and a comparison
     selects: bool = False  # each of its values is one of its operand's
     layer_number: int = 0  # the same for all that one call of a known neuron gives
@@ -180,6 +181,19 @@ class Rows:
             return self.time_axes < self.sample_axes
         first, second = step_of(self.stamps).flatten()[:2]  # both share one axis
         return bool(first == second)
+
+    def on_time(self, steps: int) -> Rows:
+        """Steps that were shifted later, behind constants, with the step at which each stands."""
+        if len(self.time_axes) != 1 or self.time_axes == self.sample_axes or not self.sample_axes:
+            return self
+        (axis,) = self.time_axes
+        if self.stamps.shape[axis] != steps or self.step == steps - 1:
+            return self
+        sizes = [steps if each == axis else 1 for each in range(self.stamps.ndim)]
+        places = torch.arange(steps).reshape(sizes)
+        if (step_of(self.stamps) != (places + self.step - steps + 1).clamp(min=0)).any():
+            return self
+        return Rows.along(self.axes, stamp(places, sample_of(self.stamps).amax(axis, keepdim=True)))
 
     def _along_which(self, numbers: Tensor) -> tuple[int, ...]:
         # Rows that were filled with a constant have no stamp, so look only along the chosen row.
@@ -297,6 +311,10 @@ def _places(size: int) -> np.ndarray:
     return np.arange(size)
 
 
+def _is_plain(base: Tensor, view: Tensor) -> bool:
+    return base.is_contiguous() and base.dtype == view.dtype
+
+
 class Tape:
     """`holds_frames`: the module gets one frame and repeats it, so copies of a value are time."""
 
@@ -326,7 +344,7 @@ class Tape:
     def writable(self, tensor: Tensor) -> Tensor:
         """Its shadow, such that a write to a view reaches the tensor that it is a view of."""
         base = tensor._base
-        if tensor not in self.shadows and base is not None and base.is_contiguous():
+        if tensor not in self.shadows and base is not None and _is_plain(base, tensor):
             offset = tensor.storage_offset() - base.storage_offset()
             whole = self.shadows.setdefault(base, self.shadow(base))
             if whole.is_contiguous():
@@ -422,6 +440,7 @@ class Tape:
             self._lanes[call.lane].append(call)
         if parents := call.parents:
             call.timeless = not call.is_stepped and all(each.timeless for each in parents)
+            call.is_spoiled |= any(each.is_spoiled for each in parents)
             call.reduced |= any(each.reduced for each in parents)
             if call.reduced or not (call.is_neuron or call.has_fired):
                 call.staged = bool(call.stage) or any(each.staged for each in parents)

@@ -18,7 +18,7 @@ from spikeport.compile.importers.pytorch.cells import Cell
 from spikeport.compile.importers.pytorch.elementwise import Elementwise
 from spikeport.compile.importers.pytorch.equations.layers import Layers
 from spikeport.compile.importers.pytorch.names import tensors_in
-from spikeport.compile.importers.pytorch.naming import names_for, renamed
+from spikeport.compile.importers.pytorch.naming import names_for, new_name, rename
 from spikeport.compile.importers.pytorch.operations import Operations
 from spikeport.compile.importers.pytorch.recorder import Recorder
 from spikeport.compile.importers.pytorch.run import (
@@ -137,9 +137,7 @@ class Tracer:
         if self._named_result and not is_key:
             with blaming(str(output)):
                 return Answer(self._named_result.when_made.signal())
-        return choose_answer(
-            self.tape, self.returned, output, list(self.layers), self.traced.inner_states
-        )
+        return choose_answer(self.tape, self.returned, output, list(self.layers), self.traced.rank)
 
     def network(self, answer: Answer) -> Network:
         shape = tuple(size for size in answer.signal.shape if size > 1) or (1,)
@@ -163,12 +161,12 @@ class Tracer:
         order = sorted(layers, key=lambda name: layers[name].position)
         self.circuit.populations = {name: built[name] for name in order if name in built} | built
         dt = next((layer.cell.dt for layer in self.layers.values() if layer.cell.dt), None)
-        network = self.circuit.network(output, dt, [*answer.notes, *self.notes])
-        names = names_for(traced, network.nodes)
+        names = names_for(traced, [self.circuit.port.name, *built])
+        rename(self.circuit, names)
+        network = self.circuit.network(new_name(output, names), dt, [*answer.notes, *self.notes])
         for layer in traced:
             if tap := Tap.on(layer.message.call, self.tape.steps):
                 self.taps[names[layer.name]] = tap
-        network = renamed(network, names)
         if traced:
             network = recognized(network)
         return replace(with_pools_fused(network), readout=answer.readout)

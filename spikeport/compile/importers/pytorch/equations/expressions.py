@@ -8,12 +8,14 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+from scipy.special import logit
 
 from spikeport.compile.importers.pytorch.tape import Call, Operand
 from spikeport.neurons.arithmetic import FLOAT
 from spikeport.neurons.bounds import ZERO, Interval
 
 COMPARISONS = ("greater", "at_least")
+_INVERSES = {"sigmoid": logit, "tanh": np.arctanh, "exp": np.log, "log": np.exp}
 
 
 @dataclass(frozen=True)
@@ -64,6 +66,7 @@ class Expression:
     row: Operand | None = None
     copied: list[Expression] = field(default_factory=list)  # its values are among theirs
     problem: str = ""
+    function: str = ""  # that of torch which was refused
     call: Call | None = None  # the first whose result it is
     made_by: Call | None = None  # the one in whose formula it first stood
     # Known once the graph is settled:
@@ -123,6 +126,13 @@ class Expression:
         return self.as_sum(lambda each: each.expanded) if self.is_linear else Sum.of(self)
 
 
+def _is_sign(node: Expression) -> bool:
+    if node.kind != "subtract" or any(each.kind != "greater" for each in node.operands):
+        return False
+    above, below = node.operands
+    return above.operands == below.operands[::-1]
+
+
 class Graph:
     """`nodes` are in order of creation, so that operands come first."""
 
@@ -141,11 +151,16 @@ class Graph:
         array = np.asarray(array.flat[0]) if np.all(array == array.flat[0]) else array.ravel()
         return self.node(array.tobytes(), "constant", value=array)
 
-    def refused(self, problem: str, *operands: Expression) -> Expression:
+    def refused(self, problem: str, *operands: Expression, function: str = "") -> Expression:
         """It matters only if a layer depends on it. A surrogate's smooth part cancels before."""
         shape = max((each.shape for each in operands), default=())
         return self.node(
-            (problem, operands), "refused", operands=operands, problem=problem, shape=shape
+            (problem, operands),
+            "refused",
+            operands=operands,
+            problem=problem,
+            shape=shape,
+            function=function,
         )
 
     def make(self, kind: str, *given: Any) -> Expression:
@@ -185,11 +200,35 @@ class Graph:
                 return first
             case "absolute" if first.is_truth:
                 return first
+            case "greater" | "at_least" if solved := self._solved(kind, first, last):
+                return solved
+            case "greater" | "at_least" if first.equals(0) and last.kind == "subtract":
+                return self.make(kind, *last.operands[::-1])
             case "greater" | "at_least" if last.is_constant:
                 return self._simpler_comparison(kind, first, last)
+            case "maximum" if last.equals(0) and _is_sign(first):
+                return first.operands[0]
             case "where":
                 return self._simpler_choice(first, *others)
         return None
+
+    def _solved(self, kind: str, left: Expression, right: Expression) -> Expression | None:
+        """A threshold on a ratio or on a rising function, as one on what goes into it."""
+        excess = left.expanded + right.expanded.scaled(-1)
+        if len(excess.factors) != 1:
+            return None
+        ((term, factor),) = excess.factors.items()
+        if term.kind == "divide":
+            value, divisor = term.operands
+            scaled = value * factor + divisor * excess.constant
+            choices = self.make(kind, scaled, 0), self.make(kind, 0, scaled)
+            return self.make("where", divisor > 0, *choices)
+        if term.function not in _INVERSES or not (np.all(factor > 0) or np.all(factor < 0)):
+            return None
+        with np.errstate(all="ignore"):
+            level = _INVERSES[term.function](-excess.constant / factor)
+        pair = (term.operands[0], level) if np.all(factor > 0) else (level, term.operands[0])
+        return self.make(kind, *pair) if np.isfinite(level).all() else None
 
     def _simpler_comparison(
         self, kind: str, value: Expression, level: Expression

@@ -2,12 +2,15 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cache
 
 import numpy as np
 
 from spikeport.compile.importers.circuit import Signal
 from spikeport.compile.importers.pytorch.equations.expressions import Expression
 from spikeport.neurons.arithmetic import FLOAT
+
+_TRIALS = 16
 
 
 @dataclass(frozen=True)
@@ -48,3 +51,19 @@ def first_step(
         if is_known and not np.allclose(values[node], seen[node], rtol=1e-5, atol=1e-6):
             exceptions[node] = values[node] = seen[node]
     return FirstStep(initial, exceptions)
+
+
+def agree_from_rest(one: Expression, other: Expression) -> bool:
+    """Whether the two are equal on random input when all states are zero."""
+    rng = np.random.default_rng(0)
+
+    @cache
+    def value(node: Expression) -> np.ndarray:
+        if node.is_constant or node.kind == "previous":
+            return node.value
+        if node.kind in FLOAT:
+            return np.asarray(FLOAT[node.kind](*map(value, node.operands)))
+        is_silent = node.row is not None and node.row.age > 0
+        return rng.normal(0, 3, (_TRIALS, 1)) * (not is_silent)
+
+    return bool(np.allclose(value(one), value(other)))

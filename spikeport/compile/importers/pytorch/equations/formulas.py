@@ -73,6 +73,8 @@ def _truncated(input: Expression) -> Expression:
 
 def _round(input: Expression) -> Expression:
     """Halves go to the even number."""
+    if input.function == "sigmoid":
+        return input > 0.5
     return _floor_divide(input + 0.5, 2) - _floor_divide(0.5 - input, 2)
 
 
@@ -87,6 +89,12 @@ def _power(input: Expression, exponent: Expression) -> Expression:
         if exponent.equals(count):
             return reduce(Expression.__mul__, [input] * count)
     return input.graph.refused(no_operation("pow"), input, exponent)
+
+
+def _two_to_the(bits: Expression) -> Expression:
+    if not bits.is_constant:
+        return bits.graph.refused(no_operation("pow"), bits)
+    return bits.graph.constant(2**bits.value)
 
 
 def _hardtanh(input: Expression, min_val: Any = -1, max_val: Any = 1, inplace: bool = False) -> Any:
@@ -150,6 +158,8 @@ _OTHERS: Formulas = {
     "hardshrink": lambda input, lambd=0.5: _where(abs(input) > lambd, input, 0),
     "softshrink": lambda input, lambd=0.5: input - _clamp(input, -lambd, lambd),
     "abs": abs,
+    "rshift": lambda input, other: _floor_divide(input, _two_to_the(other)),
+    "lshift": lambda input, other: input * _two_to_the(other),
     "square": lambda input: input * input,
     "pow": _power,
     "remainder": lambda input, other: input - _floor_divide(input, other) * other,

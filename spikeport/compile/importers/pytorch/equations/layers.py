@@ -72,6 +72,7 @@ class Layers:
         self.tape, self.roller = tape, Roller(tape)
         self.found: dict[str, Layer] = {}
         self._signals: dict[Expression, Signal] = {}
+        self._begun: set[Expression] = set()
         self._home = cache(self._find_home)
 
     def signal(self, call: Call) -> Signal:
@@ -81,20 +82,19 @@ class Layers:
             return Signal.zeros(shape).shifted(node.value)
         return self._signal(node).reshaped(shape)
 
-    def inner_states(self, calls: list[Call]) -> list[Call]:
-        """Those that lie within neurons that fire, as their voltage does."""
+    def rank(self, calls: list[Call]) -> None:
+        """Of several results, mark those that are the same neurons', and their inner states."""
         nodes = {call: self.roller.expression(call) for call in calls}
-        fired = [node for node in nodes.values() if kind_of_message(node) != "values"]
-        fired += [node for node in self.roller.graph.nodes if node.kind in _FIRING and node.loop]
-        spikes = {
-            term for node in fired for term in (node, *node.expanded.factors) if term.is_whole
+        firing = [node for node in self.roller.graph.nodes if node.kind in _FIRING]
+        loops = {
+            node: {x.loop for x in self._cut(node)[0]} - {None}
+            for node in (*nodes.values(), *firing)
         }
-        behind = {x for node in fired for x in self._cut(node)[0] if x.loop and x not in fired}
-        return [
-            call
-            for call, node in nodes.items()
-            if node in behind and not (node.expanded.factors.keys() <= spikes and node.is_linear)
-        ]
+        for call, node in nodes.items():
+            is_spikes = all(term.is_whole for term in node.expanded.factors)
+            call.is_state = not is_spikes and any(node.loop in loops[each] for each in firing)
+            alike = (other for other, x in nodes.items() if loops[x] == loops[node] and loops[x])
+            call.layer_number = min((other.number for other in alike), default=call.number)
 
     def build(self, layer: Layer, circuit: Circuit) -> None:
         with blaming(layer.place[-1]):
@@ -113,7 +113,12 @@ class Layers:
 
     def _signal(self, node: Expression) -> Signal:
         if node not in self._signals:
-            self._signals[node] = self._wiring(node) or self._new_layer(node)
+            # A sum that comes back to itself through synapses is a state, and needs neurons.
+            comes_back = node in self._begun and node.kind != "source"
+            self._begun.add(node)
+            wiring = None if comes_back else self._wiring(node)
+            if node not in self._signals:
+                self._signals[node] = wiring or self._new_layer(node)
         return self._signals[node]
 
     def _wiring(self, node: Expression) -> Signal | None:
@@ -163,7 +168,8 @@ class Layers:
         home = self._home(node)
         has_state = any(isinstance(each, int) for each in home)
         is_sum = node.is_linear and node.loop is None and not self._joins_one_layer(node)
-        is_spikes = all(term.is_whole for term in node.expanded.factors)
+        # A neuron that computes in integers has whole numbers for its current, too.
+        is_spikes = all(x.is_whole and x.range.low >= -1 for x in node.expanded.factors)
         return is_spikes and has_state and not is_sum and home != self._home(receiver)
 
     def _cut(self, message: Expression) -> tuple[list[Expression], list[Expression]]:
@@ -182,7 +188,8 @@ class Layers:
     def _new_layer(self, message: Expression) -> Signal:
         inside, sources = self._cut(message)
         for node in inside:
-            if node.kind in ("refused", "divide"):
+            may_be_zero = node.kind == "quotient" and node.operands[1].range.low <= 0
+            if may_be_zero or node.kind in ("refused", "divide"):
                 raise _refusal(node)
         place = _place(message, inside)
         name = f"{place[-1]} (layer {len(self.found)})"

@@ -6,6 +6,7 @@ from functools import partial
 import numpy as np
 
 from spikeport.compile.importers.pytorch.equations.expressions import Expression, Graph
+from spikeport.compile.importers.pytorch.equations.first_step import agree_from_rest
 from spikeport.compile.importers.pytorch.equations.formulas import FORMULAS, no_operation
 from spikeport.compile.importers.pytorch.equations.settling import settle
 from spikeport.compile.importers.pytorch.tape import Call, Formula, Operand, Tape
@@ -52,8 +53,8 @@ class Roller:
             if problem := formula.problem or _problem_among(visits):
                 result = self.graph.refused(problem, *given.values())
             else:
-                result = self._applied(formula, given)
                 self._note_first_step(_formula(visits[0]), formula, given)
+                result = self._applied(formula, given)
             for node in self.graph.nodes[first_new:]:
                 node.made_by = node.made_by or call
             result.call = result.call or call
@@ -66,7 +67,9 @@ class Roller:
         try:
             return FORMULAS[formula.name](*args, **kwargs)
         except (KeyError, TypeError):  # a function, or an option of one, that no neuron has
-            return self.graph.refused(no_operation(formula.name), *given.values())
+            return self.graph.refused(
+                no_operation(formula.name), *given.values(), function=formula.name
+            )
 
     def _of_row(self, row: Operand) -> Expression:
         if not row.calls:
@@ -118,6 +121,18 @@ class Roller:
         for then, now in zip(early, late, strict=True):
             if now.calls and not then.calls and then.compact.size in (1, now.values.size):
                 self.at_first.setdefault(given[id(now)], then.compact)
+            elif then.calls and now.calls and then.shadow.shape == now.shadow.shape:
+                given[id(now)] = self._with_first_branch(given[id(now)], then, now)
+
+    def _with_first_branch(self, later: Expression, then: Operand, now: Operand) -> Expression:
+        """`v = x` in the place of an update, unless the update gives that too from a state of 0."""
+        if now.age or _origins(then) <= _origins(now):
+            return later
+        first = self._of_row(then)
+        if agree_from_rest(first, later):
+            return later
+        started = self.graph.node(None, "previous", copied=[self.graph.constant(1)])
+        return self.graph.make("where", started, later, first)
 
 
 def _formula(call: Call) -> Formula:
