@@ -24,7 +24,6 @@ def preparing(prepare, neurons=None):
         (lambda x: x / x.max().item(), r"line \d+: .* through \.item\(\)"),
         (lambda x: x / max(x.flatten().tolist()), r"through \.tolist\(\)"),
         (lambda x: x / float(x.numpy().max()), r"through \.numpy\(\)"),
-        (lambda x: x * (torch.arange(x.shape[1]) > 2)[:, None], "scales each step differently"),
     ],
 )
 def test_a_value_taken_from_the_data_is_refused(prepare, message):
@@ -53,7 +52,13 @@ def test_logs_and_assertions_may_look_at_the_data():
 
 
 @pytest.mark.parametrize(
-    "prepare", [lambda x: x * 10 / x.shape[1], lambda x: x[:, :10], lambda x: x[:, :300]]
+    "prepare",
+    [
+        lambda x: x * 10 / x.shape[1],
+        lambda x: x[:, :10],
+        lambda x: x[:, :300],
+        lambda x: x * (torch.arange(x.shape[1]) > 2)[:, None],
+    ],
 )
 def test_a_module_that_depends_on_its_length_keeps_it(prepare):
     net = preparing(prepare)

@@ -150,6 +150,20 @@ def test_a_neuron_keeps_its_name_and_what_it_sends(kind):
     assert len(network.incoming("1")) == 1 + (kind == "inhibition")
 
 
+@pytest.mark.parametrize(
+    "step",
+    [
+        lambda x, v, t: lif(x * torch.linspace(2, 0.5, 8)[t], v, t),
+        lambda x, v, t: (z := above(v := 0.9 * v + x, 1 + 0.1 * t), v - z),
+    ],
+)
+def test_settings_for_each_step_fix_the_number_of_steps(step):
+    net = between_layers(Stepping(step))
+    network = sp.from_torch(net, spikes(2, 8, 6))
+    assert (network.input.steps, list(network.nodes)) == (8, ["input", "1", "output"])
+    assert_same_answer(network, net, spikes(9, 8, 6))
+
+
 def test_states_may_share_one_tensor():
     net = between_layers(Stepping(stacked, lambda x: torch.zeros(*x.shape, 2)))
     assert_same_answer(sp.from_torch(net, spikes(2, 6, 6)), net, spikes(4, 40, 6))

@@ -73,7 +73,7 @@ def observe(
     received = []
 
     def pause(module: nn.Module, given: list[Tensor]) -> None:
-        survey.pauses += 1
+        survey.pause()
 
     def keep(module: nn.Module, given: list[Tensor], result: Any) -> None:
         cell = subject.cells[module]
@@ -83,12 +83,16 @@ def observe(
         arranged = (by_sample_and_step(each, cell, len(inputs)) for each in wanted)
         calls[module].append([each.reshape(*each.shape[:2], -1).clone() for each in arranged])
         received.append(given[0])
-        made = [*tensors_in(result), *cells.kept_state(module)]
-        survey.note(Site(NEURONS, (subject.names[module],)), [0, *map(survey.writer, given)], made)
-        survey.pauses -= 1
+        if taps is not None:
+            made = [*tensors_in(result), *cells.kept_state(module)]
+            survey.note(
+                Site(NEURONS, (subject.names[module],)), [0, *map(survey.writer, given)], made
+            )
+        survey.resume()
 
     try:
         with ExitStack() as watching:
+            watching.callback(survey.resume_all)
             if taps is not None:
                 watching.enter_context(subject.naming(survey.place))
                 watching.enter_context(survey.watching())

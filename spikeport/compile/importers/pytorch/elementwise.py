@@ -17,14 +17,21 @@ from spikeport.compile.importers.pytorch.run import WrongConvention
 from spikeport.compile.importers.pytorch.tape import (
     Call,
     Formula,
+    Operand,
     Rows,
     Stage,
     Tape,
+    as_numpy,
     refusal,
 )
 from spikeport.graph.scoring import ACTIVATIONS
 from spikeport.support.errors import ModelError
 
+_NOT_FROM_THE_INPUT = (
+    "it uses values that differ by sample and do not come from the input: noise, or state that an "
+    "earlier call left.\n"
+    "Start each state from a fixed value, and draw no random numbers in eval mode."
+)
 _COMPLEX = "it computes with complex numbers.\nKeep the real and imaginary parts as two states."
 
 
@@ -68,20 +75,44 @@ class Elementwise:
 
         kwargs = {key: operand(value) for key, value in given.kwargs.items()}
         formula = Formula(name, tuple(map(operand, given.args)), kwargs)
+        formula = self._with_uneven_constants(formula, given, live, rows, shape)
         call = self._linear(given, formula, rows, shape)
-        if call and call.stage:
-            return call
         is_linear = call is not None
         call = call or self._other(formula, rows, has_state)
         call.formula, call.is_stepped = formula, is_stepped
         call.is_neuron = has_state or not (is_linear or call.stage)
-        if not is_linear or is_stepped or any(each.send for each in call.parents):
+        if (
+            not is_linear
+            or is_stepped
+            or formula.by_step
+            or any(each.send for each in call.parents)
+        ):
             call.send = self.send
         if not call.stage:
             call.has_fired = name in STEPS or any(each.has_fired for each in call.parents)
-        if call.send and (problem := _uneven_constants(tensors, live, rows, shape)):
-            call.formula = replace(formula, problem=problem)
         return call
+
+    def _with_uneven_constants(
+        self, formula: Formula, given: TorchCall, live: list[Tensor], rows: Rows, shape: torch.Size
+    ) -> Formula:
+        """One row stands for all, so note where what does not come from the input varies."""
+        values = (*given.args, *given.kwargs.values())
+        recorded = (*formula.args, *formula.kwargs.values())
+        operands = [
+            x for x, each in zip(values, recorded, strict=True) if isinstance(each, Operand)
+        ]
+        for place, tensor in enumerate(operands):
+            if not torch.is_tensor(tensor) or tensor.numel() == 1 or any(tensor is x for x in live):
+                continue
+            spread = tensor.expand(shape)
+            for axis in rows.axes:
+                if not (spread.stride(axis) and (spread != spread.narrow(axis, 0, 1)).any()):
+                    continue
+                if axis in rows.sample_axes or shape[axis] != self.tape.steps:
+                    return replace(formula, problem=_NOT_FROM_THE_INPUT)
+                table = list(as_numpy(stages.rows_along(spread, rows, axis)))
+                formula = replace(formula, by_step=formula.by_step | {place: table})
+        return formula
 
     def _check_samples(self, rows: Rows | None, live: list[Tensor], turn: Turn) -> None:
         is_last = turn.role and turn.step == self.tape.steps - 1
@@ -153,23 +184,3 @@ def as_scaling(batch_norm: TorchCall) -> TorchCall | None:
 def _broadcast(tensors: list[Tensor]) -> torch.Size:
     shapes = {each.shape for each in tensors}
     return shapes.pop() if len(shapes) == 1 else torch.Size(np.broadcast_shapes(*shapes))
-
-
-def _uneven_constants(
-    tensors: list[Tensor], live: list[Tensor], rows: Rows, shape: torch.Size
-) -> str:
-    """One row stands for all, so what does not come from the input must be the same in each."""
-    for tensor in tensors:
-        if tensor.numel() == 1 or any(tensor is each for each in live):
-            continue
-        values = tensor.expand(shape)
-        for axis in rows.axes:
-            if values.stride(axis) and (values != values.narrow(axis, 0, 1)).any():
-                if axis not in rows.sample_axes:
-                    return "it has a setting for each step, and a neuron's settings are fixed."
-                return (
-                    "it uses values that differ by sample and do not come from the input: noise, "
-                    "or state that an earlier call left.\n"
-                    "Start each state from a fixed value, and draw no random numbers in eval mode."
-                )
-    return ""

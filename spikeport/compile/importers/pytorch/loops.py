@@ -128,7 +128,10 @@ class Loops:
             return now is not None
         sources = ([self._site(x) for x in self.events[each].inputs] for each in (now, before))
         is_fed_alike = set(next(sources)) >= set(next(sources))
-        return is_fed_alike and self.events[now].settings == self.events[before].settings
+        one, other = self.events[now].settings, self.events[before].settings
+        # A sum whose factors change from step to step is a readout's, and no neuron.
+        is_set_alike = one == other if site in self.cycle_of else one.parameters == other.parameters
+        return is_fed_alike and is_set_alike
 
     def _site(self, event: int) -> Site:
         return self.events[event].site

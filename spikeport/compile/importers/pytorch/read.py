@@ -207,7 +207,8 @@ class _Import:
             self._check_on_probe(network, answer, self.inputs.shape[1], strength)
 
         if not self.held:
-            general = None if tracer.recorder.overshoots else self._at_any_length(network, answer)
+            is_fixed = tracer.recorder.overshoots or tracer.traced.roller.counts_steps
+            general = None if is_fixed else self._at_any_length(network, answer)
             if general is None and self.example.shape[1] == 1:
                 raise DataError(
                     "The module depends on its number of steps, and the example has only one.\n"

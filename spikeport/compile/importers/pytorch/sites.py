@@ -2,6 +2,7 @@
 
 import linecache
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 
 ROOT_DEPTH = 2  # of a place in the outermost module, whose name is only that of its class
@@ -16,6 +17,13 @@ class Site:
     stack: tuple[object, ...] = ()
     file: str = field(default="", compare=False)
     line: int = 0
+
+    def __hash__(self) -> int:
+        return self._hash
+
+    @cached_property
+    def _hash(self) -> int:
+        return hash((self.operation, self.place, self.stack))
 
     @property
     def source(self) -> str:

@@ -63,7 +63,7 @@ def _without(rows: Rows, axes: tuple[int, ...], keepdim: bool) -> Rows:
     return Rows.along(row_axes, rows.stamps.amax(axes, keepdim=keepdim))
 
 
-def _along(values: Tensor, rows: Rows, axis: int) -> Tensor:
+def rows_along(values: Tensor, rows: Rows, axis: int) -> Tensor:
     """The first sample's rows along `axis`, shaped (rows, features)."""
     index = (*rows.index[:axis], slice(None), *rows.index[axis + 1 :])
     place = sum(isinstance(each, slice) for each in index[:axis])
@@ -85,7 +85,7 @@ def _own_gain(call: Call) -> float:
 
 def steps_along(tape: Tape, values: Tensor, rows: Rows, axis: int, factors: Any = 1) -> np.ndarray:
     """How much of each step a sum along `axis` takes, as multiples of the latest step's row."""
-    shadows = _along(tape.shadow(values), rows, axis).amax(1)
+    shadows = rows_along(tape.shadow(values), rows, axis).amax(1)
     followed = (shadows != 0).numpy()
     # A loop may have weighted each step before they were stacked.
     calls = [tape.call_of(each) for each in shadows[followed].tolist()]
@@ -168,7 +168,7 @@ def weighting(tape: Tape, varying: Operand, gains: Tensor, rows: Rows) -> Call |
     for axis in rows.time_axes:
         if not gains.stride(axis):
             continue
-        table = as_numpy(_along(gains, rows, axis))
+        table = as_numpy(rows_along(gains, rows, axis))
         if np.all(table == table[0]):
             continue
         step, feature = np.unravel_index(np.abs(table).argmax(), table.shape)
@@ -176,7 +176,7 @@ def weighting(tape: Tape, varying: Operand, gains: Tensor, rows: Rows) -> Call |
         if not np.allclose(np.outer(factors, gain), table):
             raise ModelError("its weights over time differ from one neuron to another.")
         by_step = np.zeros(tape.steps)
-        by_step[step_of(_along(rows.stamps, rows, axis))[:, 0].numpy()] = factors
+        by_step[step_of(rows_along(rows.stamps, rows, axis))[:, 0].numpy()] = factors
         problem = "it scales each step differently, and a synapse's weight is fixed."
         stage = Stage("weights", problem, by_step)
         return Call(lambda signal: signal.scaled(gain), [varying], rows, stage)  # noqa: B023
@@ -201,7 +201,7 @@ def contraction(
         sizes = [size for axis, size in enumerate(values.shape) if axis != time]
         if [size for size in result.shape if size > 1] != [size for size in sizes if size > 1]:
             return None
-        factors = as_numpy(_along(torch.autograd.grad(result.sum(), blank)[0], rows, time))
+        factors = as_numpy(rows_along(torch.autograd.grad(result.sum(), blank)[0], rows, time))
     if not np.allclose(factors, factors[:, :1]) or result.any():
         return None
     left = _without(rows, (time,), keepdim=result.ndim == values.ndim)

@@ -22,16 +22,22 @@ from spikeport.graph.scoring import ACTIVATIONS
 NEURONS = "neurons"  # the operation of a module whose equations are known
 
 
+class Settings(NamedTuple):
+    """What would tell a call from the same one in another layer."""
+
+    numbers: tuple[float, ...] = ()
+    parameters: tuple[int, ...] = ()  # by identity
+
+
 class Event(NamedTuple):
     """A call that depends on the input. `inputs` are the numbers of earlier events.
 
-    `settings` is what else would tell it from the same call in another layer. If it is
-    `activated`, one of a readout's functions lies between it and any spikes.
+    If it is `activated`, one of a readout's functions lies between it and any spikes.
     """
 
     site: Site
     inputs: tuple[int, ...]
-    settings: tuple[object, ...]
+    settings: Settings
     activated: bool
 
 
@@ -43,7 +49,7 @@ class Survey(Watcher):
 
     def __init__(self, inputs: Tensor, tapped: Collection[Site] = ()) -> None:
         super().__init__()
-        self.events = [Event(Site("input"), (), (), False)]
+        self.events = [Event(Site("input"), (), Settings(), False)]
         self.visited: dict[Site, list[int | None]] = defaultdict(list)
         self.values: dict[Site, list[Tensor]] = {site: [] for site in tapped}
         self._writers = WeakIdKeyDictionary({inputs: 0})
@@ -77,7 +83,7 @@ class Survey(Watcher):
         site: Site,
         inputs: list[int | None],
         results: Collection[Tensor],
-        settings: tuple[object, ...] = (),
+        settings: Settings | None = None,
     ) -> None:
         known = tuple(each for each in inputs if each is not None)
         self.visited[site].append(len(self.events) if known else None)
@@ -87,17 +93,15 @@ class Survey(Watcher):
         activated &= site.operation not in (*STEPS, NEURONS)
         for each in results:
             self._writers[_storage(each)] = len(self.events)
-        self.events.append(Event(site, known, settings, activated))
+        self.events.append(Event(site, known, settings or Settings(), activated))
 
 
 def _storage(tensor: Tensor) -> Tensor:
     return tensor if tensor._base is None else tensor._base
 
 
-def _settings(call: TorchCall, reads: list[Tensor], inputs: list[int | None]) -> tuple[object, ...]:
+def _settings(call: TorchCall, reads: list[Tensor], inputs: list[int | None]) -> Settings:
     fixed = [tensor for tensor, writer in zip(reads, inputs, strict=False) if writer is None]
-    return (
-        *(each for each in call.args if isinstance(each, int | float)),
-        *(each.item() for each in fixed if each.numel() == 1),
-        *(id(each) for each in fixed if isinstance(each, nn.Parameter)),
-    )
+    numbers = [each for each in call.args if isinstance(each, int | float)]
+    numbers += [each.item() for each in fixed if each.numel() == 1]
+    return Settings(tuple(numbers), tuple(id(x) for x in fixed if isinstance(x, nn.Parameter)))

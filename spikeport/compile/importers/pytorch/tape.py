@@ -68,13 +68,15 @@ class Stage:
 class Formula:
     """An elementwise function of torch, with Operands for its tensors and numbers.
 
-    With a `problem`, no neuron may use it.
+    With a `problem`, no neuron may use it. `by_step` has, for the place of an operand that is a
+    constant, its value at each step where those differ.
     """
 
     name: str
     args: tuple[Any, ...]
     kwargs: dict[str, Any]
     problem: str = ""
+    by_step: dict[int, list[np.ndarray]] = field(default_factory=dict)
 
     @cached_property
     def operands(self) -> list[Operand]:

@@ -194,7 +194,7 @@ class Tracer:
             self._named_result = next(map(self.tape.whole, self.tape.follows(result)), None)
 
     def _enter(self, module: nn.Module, given: list[Tensor]) -> None:
-        self.recorder.pauses += 1
+        self.recorder.pause()
         state = self.tape.follows(given[1:], cells.kept_state(module))
         # Spikes fed back, and state as the neurons left it, come from calls without operands.
         computed = any(call.operands for each in state for call in self.tape.makers(each))
@@ -202,8 +202,8 @@ class Tracer:
             self.tampered.add(self.subject.names[module])
 
     def _leave(self, module: nn.Module, given: list[Tensor], result: Any) -> None:
-        self.recorder.pauses -= 1
-        if not self.recorder.pauses:
+        self.recorder.resume()
+        if not self.recorder.is_paused:
             self._record_neurons(module, given[0], result)
 
     def _record_neurons(self, module: nn.Module, given: Tensor, result: Any) -> None:

@@ -3,7 +3,7 @@
 import sys
 from collections import Counter
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from types import FrameType
 from typing import Any
@@ -41,7 +41,8 @@ class Watcher(TorchFunctionMode):
     def __init__(self) -> None:
         super().__init__()
         self.place = ["the module"]
-        self.pauses = 0
+        self._pauses: list[ExitStack] = []
+        self._sites: dict[object, Site] = {}
         self.visits: Counter[Site] = Counter()
         self._rewriter = Rewriter(self)
 
@@ -49,15 +50,36 @@ class Watcher(TorchFunctionMode):
     def watching(self) -> Iterator[None]:
         # TorchScript would otherwise change its operations once it has run a few times.
         with self, _IntoScripts(), torch.jit.optimized_execution(False):
-            yield
+            try:
+                yield
+            finally:
+                self.resume_all()
+
+    @property
+    def is_paused(self) -> bool:
+        return bool(self._pauses)
+
+    def pause(self) -> None:
+        """Until `resume`, torch runs at its own speed."""
+        self._pauses.append(pause := ExitStack())
+        pause.enter_context(torch._C.DisableTorchFunction())
+        pause.enter_context(torch._C._DisableTorchDispatch())
+
+    def resume(self) -> None:
+        self._pauses.pop().close()
+
+    def resume_all(self) -> None:
+        """An error may have cut pauses short."""
+        while self._pauses:
+            self.resume()
 
     @contextmanager
     def paused(self) -> Iterator[None]:
-        self.pauses += 1
+        self.pause()
         try:
             yield
         finally:
-            self.pauses -= 1
+            self.resume()
 
     def __torch_function__(
         self, function: Any, types: Any, args: Any = (), kwargs: Any = None
@@ -66,8 +88,6 @@ class Watcher(TorchFunctionMode):
             return self._call(function, args, kwargs or {})
 
     def _call(self, function: Any, args: Any, kwargs: Any) -> Any:
-        if self.pauses:
-            return function(*args, **kwargs)
         name, ordered = named(function, args, kwargs)
         if name in _QUESTIONS:
             return function(*args, **kwargs)
@@ -91,6 +111,7 @@ class Watcher(TorchFunctionMode):
             if is_users and not source:
                 source = file, frame.f_lineno
             frame = frame.f_back
-        site = Site(operation, tuple(self.place), tuple(stack), *(source or ("", 0)))
+        key = operation, tuple(self.place), tuple(stack)
+        site = self._sites.get(key) or self._sites.setdefault(key, Site(*key, *(source or ("", 0))))
         self.visits[site] += 1
         return site, self.visits[site] - 1

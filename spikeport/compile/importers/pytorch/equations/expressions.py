@@ -72,6 +72,7 @@ class Expression:
     # Known once the graph is settled:
     range: Interval = ZERO
     is_whole: bool = True
+    is_driven: bool = False  # by the input, as a count of the steps is not
     loop: int | None = None  # the same for all that feed each other
 
     __add__, __radd__ = _binary("add"), _binary("add", swapped=True)

@@ -52,7 +52,7 @@ class Layer:
     @property
     def is_neuron(self) -> bool:
         """Whether it fires or has a state, unlike the units of an ordinary network."""
-        return any(each.kind in (*_FIRING, "previous") for each in self.inside)
+        return any(x.is_driven and x.kind in (*_FIRING, "previous") for x in self.inside)
 
     @property
     def synapses(self) -> str | None:
@@ -127,7 +127,7 @@ class Layers:
             return node.row.signal()
         if node.kind == "previous" and node.loop is None:
             return self._signal(node.copied[0]).delayed(1)
-        if not node.is_linear:
+        if not node.is_linear or not all(x.is_driven for x in node.expanded.factors):
             return None
         parts = node.expanded
         # Spikes of any height are spikes: the height goes into the weights.
@@ -157,6 +157,8 @@ class Layers:
 
     def _find_home(self, node: Expression) -> frozenset[object]:
         """The nearest loops and sources behind it."""
+        if not node.is_driven:
+            return frozenset()
         if node.loop is not None or node.kind == "source":
             return frozenset([node if node.loop is None else node.loop])
         return frozenset().union(*map(self._home, node.inputs))
@@ -199,7 +201,7 @@ class Layers:
 
 def _place(message: Expression, inside: list[Expression]) -> tuple[str, ...]:
     """The innermost module that holds it all; or, failing one, the one that holds most of it."""
-    own = [node for node in inside if node.loop] or [x for x in inside if not x.is_linear]
+    own = [x for x in inside if x.loop and x.is_driven] or [x for x in inside if not x.is_linear]
     places = list(_places([*own, message])) or list(_places(inside))
     holding = Counter(place[:depth] for place in places for depth in range(1, len(place) + 1))
     whole = max((place for place, count in holding.items() if count == len(places)), key=len)

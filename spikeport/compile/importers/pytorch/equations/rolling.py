@@ -12,9 +12,10 @@ from spikeport.compile.importers.pytorch.equations.settling import settle
 from spikeport.compile.importers.pytorch.tape import Call, Formula, Operand, Tape
 
 _SETTLING_STEPS = 2  # in which a state may still come from the first step's own branch
+_MOST_SETTINGS = 100
 _VARIES = (
     "it does not compute the same thing at every step, as a neuron must.\n"
-    "Take out what depends on the number of the step, and any noise."
+    "Take out what depends on the number of the step."
 )
 _OUT_OF_STEP = (
     "its loop does not run once for each step of the input.\n"
@@ -23,7 +24,10 @@ _OUT_OF_STEP = (
 
 
 class Roller:
-    """`at_first` has what expressions were at the first step, where they were constants."""
+    """`at_first` has what expressions were at the first step, where they were constants.
+
+    With `counts_steps`, some have a setting for each step, and so hold for this length only.
+    """
 
     def __init__(self, tape: Tape) -> None:
         self.tape, self.graph = tape, Graph()
@@ -31,6 +35,7 @@ class Roller:
         self._known: dict[Call, Expression] = {}
         self._waiting: list[Callable[[], None]] = []
         self._settled = 0
+        self.counts_steps = False
 
     def expression(self, call: Call) -> Expression:
         result = self._of_call(call)
@@ -53,6 +58,8 @@ class Roller:
             if problem := formula.problem or _problem_among(visits):
                 result = self.graph.refused(problem, *given.values())
             else:
+                for place, table in (formula.by_step or _settings_by_step(visits)).items():
+                    given[id(formula.operands[place])] = self._scheduled(table)
                 self._note_first_step(_formula(visits[0]), formula, given)
                 result = self._applied(formula, given)
             for node in self.graph.nodes[first_new:]:
@@ -60,6 +67,19 @@ class Roller:
             result.call = result.call or call
             self._known[call] = result
         return self._known[call]
+
+    def _scheduled(self, table: list[np.ndarray]) -> Expression:
+        """A setting for each step, chosen by a count of the steps."""
+        self.counts_steps = True
+        graph, value = self.graph, self.graph.constant(table[0])
+        changes = [t for t in range(1, len(table)) if not np.array_equal(table[t], table[t - 1])]
+        if len(changes) > _MOST_SETTINGS:
+            return graph.refused(_VARIES)
+        step = graph.node("step", "previous")
+        step.copied = [graph.make("minimum", step + 1, self.tape.steps)]
+        for change in changes:
+            value = graph.make("where", step >= change, table[change], value)
+        return value
 
     def _applied(self, formula: Formula, given: dict[int, Expression]) -> Expression:
         args = [given.get(id(each), each) for each in formula.args]
@@ -154,6 +174,24 @@ def _is_swapped(early: list[Operand], late: list[Operand]) -> bool:
     return _origins(tensor) != _origins(late[0]) and _origins(tensor) == _origins(late[1])
 
 
+def _settings_by_step(visits: list[Call]) -> dict[int, list[np.ndarray]]:
+    """The constants that differ between the steps, by their place among the operands."""
+    late = _formula(visits[-1]).operands
+    steps = late[0].tape.steps if visits[-1].timeless else late[0].step + 1
+    found = {}
+    for place, now in enumerate(late):
+        if now.calls:
+            continue
+        given = (_formula(visit).operands[place] for visit in visits)
+        table = [
+            (now if then.calls or then.is_number != now.is_number else then).compact
+            for then in given
+        ]
+        if not all(np.array_equal(each, now.compact) for each in table):
+            found[place] = (table[:1] * steps + table)[-steps:]
+    return found
+
+
 def _problem_among(visits: list[Call]) -> str:
     last = visits[-1]
     late = _formula(last).operands
@@ -168,7 +206,7 @@ def _problem_among(visits: list[Call]) -> str:
             continue
         for at, (then, now) in enumerate(zip(formula.operands, late, strict=True)):
             if not now.calls:
-                is_alike = not then.calls and np.array_equal(then.compact, now.compact)
+                is_alike = not then.calls
             elif then.calls:
                 is_alike, is_followed[at] = _origins(then) <= origins[at], True
             else:

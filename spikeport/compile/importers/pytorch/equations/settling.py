@@ -29,8 +29,10 @@ def settle(nodes: list[Expression]) -> None:
                 reached = reached.joined(node.range)
                 if rounds > _ROUNDS_BEFORE_WIDENING:
                     reached = _widened(node.range, reached)
-            changed |= (reached, is_whole) != (node.range, node.is_whole)
-            node.range, node.is_whole = reached, is_whole
+            is_driven = node.kind == "source" or any(each.is_driven for each in node.inputs)
+            found = reached, is_whole, is_driven
+            changed |= found != (node.range, node.is_whole, node.is_driven)
+            node.range, node.is_whole, node.is_driven = found
 
 
 def _widened(before: Interval, now: Interval) -> Interval:
