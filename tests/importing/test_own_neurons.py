@@ -164,6 +164,32 @@ def test_settings_for_each_step_fix_the_number_of_steps(step):
     assert_same_answer(network, net, spikes(9, 8, 6))
 
 
+def test_a_state_may_pass_through_weights():
+    mixing = torch.rand(8, 8) / 6
+    net = between_layers(
+        Stepping(lambda x, v, t: (above(v := v @ mixing + x), v), torch.zeros_like)
+    )
+    assert_same_answer(sp.from_torch(net, spikes(2, 6, 6)), net, spikes(4, 40, 6))
+
+
+def test_neurons_that_run_backward_are_refused():
+    net = Model(lambda net, x: net.lif(x.flip(1)).flip(1), lif=Stepping(lif))
+    with pytest.raises(sp.SpikeportError, match=r"^lif: it takes later steps before"):
+        sp.from_torch(net, spikes(2, 6, 6))
+
+
+def test_a_step_gets_its_first_state_from_the_module():
+    class Cell(nn.Module):
+        def init_state(self, samples):
+            return torch.full((samples, 6), 0.7)
+
+        def forward(self, x, v):
+            return lif(x * 0.45, v, 0)
+
+    network = sp.from_torch(Cell(), spikes(2, 6, 6))
+    assert_same_answer(network, lambda x: Stepping(lif, 0.7)(x * 0.45), spikes(4, 9, 6))
+
+
 def test_states_may_share_one_tensor():
     net = between_layers(Stepping(stacked, lambda x: torch.zeros(*x.shape, 2)))
     assert_same_answer(sp.from_torch(net, spikes(2, 6, 6)), net, spikes(4, 40, 6))

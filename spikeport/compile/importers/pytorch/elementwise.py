@@ -32,6 +32,7 @@ _NOT_FROM_THE_INPUT = (
     "earlier call left.\n"
     "Start each state from a fixed value, and draw no random numbers in eval mode."
 )
+_LOOKS_AHEAD = "it takes later steps before earlier ones, and a chip takes them as they come."
 _COMPLEX = "it computes with complex numbers.\nKeep the real and imaginary parts as two states."
 
 
@@ -61,8 +62,10 @@ class Elementwise:
         if rows and rows.time_axes and has_state:
             raise WrongConvention("its neurons got all steps at once, in a loop of their own")
         is_stepped = bool(turn and (turn.role or name in STEPS) and not (rows and rows.time_axes))
+        looks_ahead = False
         if turn and is_stepped and (live or has_state or name in STEPS):
             self._check_samples(rows, live, turn)
+            looks_ahead = has_state and rows is not None and rows.step > turn.step
             rows = self._at_step(rows, shape, turn)
         if rows is None:
             return None
@@ -74,7 +77,9 @@ class Elementwise:
             return self.tape.operand(value, rows, shape)
 
         kwargs = {key: operand(value) for key, value in given.kwargs.items()}
-        formula = Formula(name, tuple(map(operand, given.args)), kwargs)
+        formula = Formula(
+            name, tuple(map(operand, given.args)), kwargs, _LOOKS_AHEAD if looks_ahead else ""
+        )
         formula = self._with_uneven_constants(formula, given, live, rows, shape)
         call = self._linear(given, formula, rows, shape)
         is_linear = call is not None

@@ -12,7 +12,7 @@ from torch import nn
 
 from spikeport.compile.importers.pytorch import cells
 from spikeport.compile.importers.pytorch.names import tensors_in
-from spikeport.compile.importers.pytorch.rest import definitions, is_torchs_own
+from spikeport.compile.importers.pytorch.rest import definitions, is_torchs_own, names_used
 from spikeport.compile.importers.pytorch.run import CONVENTIONS, Subject, as_input, copy_of
 from spikeport.compile.importers.pytorch.survey import Survey
 
@@ -60,7 +60,10 @@ def _suspects(root: nn.Module) -> Iterator[tuple[Attribute, Any]]:
         }
         if not batches:
             continue
-        for method in definitions(module, "__init__")[::-1]:
+        building = (
+            x for name in names_used(module, "__init__") for x in definitions(module, name)[::-1]
+        )
+        for method in building:
             for name, expression in _assignments(method):
                 if name in batches and _is_plain(expression):
                     # An argument is as a rule kept under its own name.

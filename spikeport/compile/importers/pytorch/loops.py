@@ -11,7 +11,7 @@ from spikeport.compile.importers.pytorch.cycles import cycles_among, parts_among
 from spikeport.compile.importers.pytorch.equations.formulas import ELEMENTWISE, STEPS
 from spikeport.compile.importers.pytorch.names import CASTS, MOVES, WRITES
 from spikeport.compile.importers.pytorch.sites import Site
-from spikeport.compile.importers.pytorch.survey import Event, Survey
+from spikeport.compile.importers.pytorch.survey import NEURONS, Event, Survey
 
 _WITHIN_NEURONS = ELEMENTWISE | MOVES | CASTS | WRITES | {"dropout", "batch_norm"}
 _MOST_SKIPPED = 2  # first steps, in which a state may be a plain number or None
@@ -63,6 +63,13 @@ class Loops:
         looping = (site for cycle in cycles_among(self._edges) for site in cycle)
         return [site for site in looping if site.operation in STEPS]
 
+    @cached_property
+    def _linear_states(self) -> set[Site]:
+        """Sums that come back to themselves through weights alone, as in a state-space model."""
+        linear = [x for x in self._edges if _operations(x).isdisjoint([*STEPS, NEURONS])]
+        looping = (site for cycle in cycles_among(linear) for site in cycle)
+        return {x for x in looping if x.operation in ("add", "sub") and x not in self.cycle_of}
+
     def steps(self) -> int:
         """For how many steps the neurons ran, if nothing else says so."""
         firing = [[x for x in cycle if x.operation in STEPS] for cycle in self.cycles]
@@ -85,6 +92,8 @@ class Loops:
                 other = replace(own, to_the_end=not own.to_the_end)
                 if fitting := [each for each in (own, other) if self._repeats(event.site, each)]:
                     found[event.site] = fitting[0]
+        for site in self._linear_states & found.keys():
+            found[site] = replace(found[site], role="state")
         return found
 
     def _of_cycle(self, cycle: list[Site], steps: int) -> dict[Site, Schedule]:

@@ -9,7 +9,8 @@ _MOVES = """
     getitem view view_as reshape reshape_as flatten unflatten squeeze unsqueeze permute transpose
     t T mT movedim moveaxis swapaxes swapdims select narrow unbind split chunk stack cat concat
     concatenate hstack vstack slice expand expand_as broadcast_to repeat repeat_interleave tile
-    flip roll index_select pad contiguous clone detach data pixel_shuffle pixel_unshuffle
+    flip roll index_select pad contiguous clone detach data gather
+    pixel_shuffle pixel_unshuffle
 """
 _CASTS = "to to_copy cpu float double half long int short char byte bool type type_as requires_grad"
 _IGNORING_VALUES = """

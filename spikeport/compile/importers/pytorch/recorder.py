@@ -75,7 +75,7 @@ class Recorder(Watcher):
             return self._compute(scaling, turn)
         if not tracked or (name.endswith("_as") and args[0] not in self.tape.shadows):
             return given.run()
-        if name in ("getitem", "setitem", "index_select", "narrow") and (
+        if name in ("getitem", "setitem", "index_select", "gather", "narrow") and (
             self.tape.follows(args[1:2] if name == "setitem" else args[1:], kwargs, bounds)
         ):
             result = given.run()

@@ -17,7 +17,7 @@ from spikeport.compile.importers.circuit import blaming
 from spikeport.compile.importers.pytorch import cells
 from spikeport.compile.importers.pytorch.cells import Cell
 from spikeport.compile.importers.pytorch.names import tensors_in
-from spikeport.compile.importers.pytorch.rest import bring_to_rest
+from spikeport.compile.importers.pytorch.rest import bring_to_rest, first_state
 from spikeport.compile.importers.pytorch.subclasses import (
     has_own_forward,
     watching_parent,
@@ -85,6 +85,8 @@ class Subject:
     @property
     def states_taken(self) -> int:
         """How many arguments its forward has after the input."""
+        if isinstance(self.module, torch.jit.ScriptModule):
+            return len(self.module.forward.schema.arguments) - 2
         return len(inspect.signature(self.module.forward).parameters) - 1
 
     def call(self, inputs: Tensor, convention: Convention) -> list[Any]:
@@ -95,7 +97,7 @@ class Subject:
             return [self.module(inputs.transpose(0, 1).contiguous())]
         if convention == "held_frame":
             return [self.module(inputs[:, 0].contiguous())]
-        state: tuple[Any, ...] = ()
+        state = first_state(self.module, len(inputs))
         results = []
         for frame in inputs.unbind(1):
             result = self.module(frame.contiguous(), *state)

@@ -155,6 +155,7 @@ class Tracer:
                 self.traced.build(self.traced.found[waiting[0]], self.circuit)
         if unused := [name for name in self.layers if name not in self.needed]:
             self.notes.append(f"Left out {', '.join(unused)}: the output does not depend on it.")
+        self.circuit.resolve_junctions()  # while the layers have the names that Signals know
         built = self.circuit.populations
         traced = sorted(self.traced.found.values(), key=lambda layer: layer.position)
         layers = self.layers | self.traced.found
@@ -325,10 +326,16 @@ class Tracer:
             heights = gain.reshape(-1, *(1,) * (len(shape) - 1))
             return self._largest_of(where, unscaled, windows, shape).scaled(heights)
         sends = self._sends(term.source) if is_plain and not term.weights else None
+        if (
+            others
+            and not signal.constant.any()
+            and all(self._sends(x.source) and not x.weights for x in signal.terms)
+        ):
+            sends = "counts"
         geometry = windows.values.shape, windows.stride, windows.padding, windows.dilation
-        key = (term if sends else object()), *geometry
+        key = (signal.terms if sends else object()), *geometry
         if key not in self.pools:
-            name = f"{term.source if sends else where}.max_pool"
+            name = f"{term.source if sends and not others else where}.max_pool"
             while name in self.circuit.populations:
                 name += "_"
             if sends == "spikes":

@@ -55,7 +55,7 @@ class Roller:
             formula = _formula(call)
             first_new = len(self.graph.nodes)
             given = {id(each): self._of_row(each) for each in formula.operands}
-            if problem := formula.problem or _problem_among(visits):
+            if problem := _problem_among(visits):
                 result = self.graph.refused(problem, *given.values())
             else:
                 for place, table in (formula.by_step or _settings_by_step(visits)).items():
@@ -193,6 +193,8 @@ def _settings_by_step(visits: list[Call]) -> dict[int, list[np.ndarray]]:
 
 
 def _problem_among(visits: list[Call]) -> str:
+    if problem := next(filter(None, (_formula(each).problem for each in visits)), ""):
+        return problem
     last = visits[-1]
     late = _formula(last).operands
     origins = [_origins(each) for each in late]
@@ -200,8 +202,8 @@ def _problem_among(visits: list[Call]) -> str:
     is_followed = [False] * len(late)
     for visit in visits[:-1]:
         formula = _formula(visit)
-        if formula.problem or len(formula.operands) != len(late):
-            return formula.problem or _VARIES
+        if len(formula.operands) != len(late):
+            return _VARIES
         if formula.operands[0].step < _SETTLING_STEPS + max(oldest - 1, 0):
             continue
         for at, (then, now) in enumerate(zip(formula.operands, late, strict=True)):
