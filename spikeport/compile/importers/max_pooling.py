@@ -16,8 +16,8 @@ from spikeport.graph import (
     linear,
 )
 from spikeport.neurons.arithmetic import FLOAT
-from spikeport.neurons.definition import MAX_PORTS, Neuron, Sends, bias
-from spikeport.neurons.symbols import Listing, Value, maximum, where
+from spikeport.neurons.definition import MAX_COUNT, MAX_PORTS, Neuron, Sends, bias
+from spikeport.neurons.symbols import Listing, Value, clip, maximum, where
 from spikeport.support.errors import ModelError
 
 _NAME = "max_pool"
@@ -54,7 +54,9 @@ def max_pool(
             parameters[f"{port}_is_inside"] = inside
             value = where(listing.read(f"{port}_is_inside"), value, largest)
         largest, has_value = maximum(largest, value), np.maximum(has_value, inside)
-    operations, (message,) = listing.pruned([(largest + 0.5) // 1 if of_counts else largest])
+    operations, (message,) = listing.pruned(
+        [clip((largest + 0.5) // 1, 0, MAX_COUNT) if of_counts else largest]
+    )
     sends: Sends = "counts" if of_counts else "values"
     neuron = Neuron(_NAME, ports, (), tuple(parameters), operations, (), message, sends)
     return GeneralPopulation(name, shape, neuron, parameters), drives

@@ -8,8 +8,9 @@ from torch import Tensor
 
 from spikeport.compile.importers.circuit import Signal, blaming
 from spikeport.compile.importers.pytorch.readout import ReadoutFinder
+from spikeport.compile.importers.pytorch.rows import step_of
 from spikeport.compile.importers.pytorch.run import Path
-from spikeport.compile.importers.pytorch.tape import Call, Operand, Tape, as_numpy, step_of
+from spikeport.compile.importers.pytorch.tape import Call, Operand, Tape, as_numpy
 from spikeport.graph import Readout
 from spikeport.support.errors import ModelError
 

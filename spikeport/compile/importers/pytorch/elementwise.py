@@ -13,12 +13,12 @@ from spikeport.compile.importers.pytorch import stages
 from spikeport.compile.importers.pytorch.equations.formulas import STEPS, no_operation
 from spikeport.compile.importers.pytorch.loops import Role
 from spikeport.compile.importers.pytorch.names import TorchCall
+from spikeport.compile.importers.pytorch.rows import Rows
 from spikeport.compile.importers.pytorch.run import WrongConvention
 from spikeport.compile.importers.pytorch.tape import (
     Call,
     Formula,
     Operand,
-    Rows,
     Stage,
     Tape,
     as_numpy,

@@ -10,7 +10,8 @@ from spikeport.compile.importers.circuit import Signal
 from spikeport.compile.importers.pytorch import stages
 from spikeport.compile.importers.pytorch.linear_maps import LINEAR_MAPS, max_pool_windows
 from spikeport.compile.importers.pytorch.products import PRODUCTS, product
-from spikeport.compile.importers.pytorch.tape import Call, Rows, Tape, as_numpy
+from spikeport.compile.importers.pytorch.rows import Rows
+from spikeport.compile.importers.pytorch.tape import Call, Tape, as_numpy
 from spikeport.compile.importers.pytorch.time_convolution import (
     convolution_over_time,
     runs_over_time,

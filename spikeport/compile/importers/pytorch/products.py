@@ -9,7 +9,8 @@ from scipy.sparse import csc_array
 from torch import Tensor
 
 from spikeport.compile.importers.circuit import Signal
-from spikeport.compile.importers.pytorch.tape import Call, Rows, Tape, as_numpy
+from spikeport.compile.importers.pytorch.rows import Rows
+from spikeport.compile.importers.pytorch.tape import Call, Tape, as_numpy
 from spikeport.graph import Dense, Sparse
 from spikeport.support.errors import ModelError
 

@@ -16,6 +16,7 @@ from spikeport.compile.importers.pytorch.check import check_answer, check_import
 from spikeport.compile.importers.pytorch.escapes import refuse_frozen_values
 from spikeport.compile.importers.pytorch.leftovers import without_leftovers
 from spikeport.compile.importers.pytorch.presentation import SWAP_ADVICE, check_presentation
+from spikeport.compile.importers.pytorch.rows import MAX_STEPS
 from spikeport.compile.importers.pytorch.run import (
     CONVENTIONS,
     Convention,
@@ -26,7 +27,6 @@ from spikeport.compile.importers.pytorch.run import (
     takes_indices,
 )
 from spikeport.compile.importers.pytorch.stages import STATE_OUTSIDE
-from spikeport.compile.importers.pytorch.tape import MAX_STEPS
 from spikeport.compile.importers.pytorch.taps import Tap
 from spikeport.compile.importers.pytorch.trace import BeyondItsClass, Tracer
 from spikeport.compile.ports import KIND_IS_GIVEN, port_for

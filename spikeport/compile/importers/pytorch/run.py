@@ -85,8 +85,8 @@ class Subject:
     @property
     def states_taken(self) -> int:
         """How many arguments its forward has after the input."""
-        if isinstance(self.module, torch.jit.ScriptModule):
-            return len(self.module.forward.schema.arguments) - 2
+        if schema := getattr(self.module.forward, "schema", None):  # TorchScript has no signature
+            return len(schema.arguments) - 2
         return len(inspect.signature(self.module.forward).parameters) - 1
 
     def call(self, inputs: Tensor, convention: Convention) -> list[Any]:

@@ -10,15 +10,8 @@ from torch import Tensor
 from torch.utils._pytree import tree_map
 
 from spikeport.compile.importers.circuit import Signal
-from spikeport.compile.importers.pytorch.tape import (
-    Call,
-    Operand,
-    Rows,
-    Stage,
-    Tape,
-    as_numpy,
-    step_of,
-)
+from spikeport.compile.importers.pytorch.rows import Rows, step_of
+from spikeport.compile.importers.pytorch.tape import Call, Operand, Stage, Tape, as_numpy
 from spikeport.support.errors import ModelError
 
 CONTRACTIONS = ("einsum", "matmul", "tensordot", "linear", "adaptive_avg_pool1d", "avg_pool1d")

@@ -21,13 +21,18 @@ from torch.utils.weak import WeakIdKeyDictionary
 
 from spikeport.compile.importers.circuit import LayerError, Signal, blaming
 from spikeport.compile.importers.pytorch.names import tensors_in
+from spikeport.compile.importers.pytorch.rows import (
+    CALL_AT,
+    MAX_FEATURES,
+    MAX_STEPS,
+    STEP_AT,
+    Rows,
+    sample_of,
+    step_of,
+)
 from spikeport.compile.importers.pytorch.sites import Site
 from spikeport.support.errors import ModelError
 
-_SAMPLE_AT, _STEP_AT, _CALL_AT = 24, 26, 42
-_LAST_SAMPLE = 3  # later samples share this number: it only has to show which axis is the batch
-MAX_STEPS = 1 << (_CALL_AT - _STEP_AT)
-MAX_FEATURES = 1 << _SAMPLE_AT
 _NO_SHADOW = torch.zeros((), dtype=torch.int64)
 
 
@@ -35,19 +40,6 @@ def as_numpy(value: object) -> np.ndarray:
     if isinstance(value, Tensor):
         return value.detach().double().numpy().copy()
     return np.asarray(value, np.float64)
-
-
-def stamp(steps: Tensor, samples: Tensor) -> Tensor:
-    """The part of a shadow that says when, and for which sample."""
-    return steps << _STEP_AT | samples.clamp(max=_LAST_SAMPLE) << _SAMPLE_AT
-
-
-def step_of(shadow: Tensor) -> Tensor:
-    return shadow >> _STEP_AT & (MAX_STEPS - 1)
-
-
-def sample_of(shadow: Tensor) -> Tensor:
-    return shadow >> _SAMPLE_AT & _LAST_SAMPLE
 
 
 @dataclass(frozen=True)
@@ -156,71 +148,6 @@ def refusal(problem: str) -> Callable[..., Signal]:
 
 
 @dataclass(frozen=True)
-class Rows:
-    """The axes of a tensor that run over samples and time, and the row that stands for all."""
-
-    axes: tuple[int, ...]
-    stamps: Tensor  # size one along the other axes
-    index: tuple[int | slice, ...]  # sample 0 at its latest step
-
-    @cached_property
-    def step(self) -> int:
-        return int(step_of(self.stamps).max())
-
-    @cached_property
-    def time_axes(self) -> tuple[int, ...]:
-        return self._along_which(step_of(self.stamps))
-
-    @cached_property
-    def sample_axes(self) -> tuple[int, ...]:
-        return self._along_which(sample_of(self.stamps))
-
-    @property
-    def is_time_first(self) -> bool:
-        if not (self.sample_axes and self.time_axes):
-            return False
-        if self.sample_axes != self.time_axes:
-            return self.time_axes < self.sample_axes
-        first, second = step_of(self.stamps).flatten()[:2]  # both share one axis
-        return bool(first == second)
-
-    def on_time(self, steps: int) -> Rows:
-        """Steps that were shifted later, behind constants, with the step at which each stands."""
-        if len(self.time_axes) != 1 or self.time_axes == self.sample_axes or not self.sample_axes:
-            return self
-        (axis,) = self.time_axes
-        if self.stamps.shape[axis] != steps or self.step == steps - 1:
-            return self
-        sizes = [steps if each == axis else 1 for each in range(self.stamps.ndim)]
-        places = torch.arange(steps).reshape(sizes)
-        if (step_of(self.stamps) != (places + self.step - steps + 1).clamp(min=0)).any():
-            return self
-        return Rows.along(self.axes, stamp(places, sample_of(self.stamps).amax(axis, keepdim=True)))
-
-    def _along_which(self, numbers: Tensor) -> tuple[int, ...]:
-        # Rows that were filled with a constant have no stamp, so look only along the chosen row.
-        lines = {
-            axis: numbers[(*self.index[:axis], slice(None), *self.index[axis + 1 :])]
-            for axis in self.axes
-        }
-        return tuple(axis for axis, line in lines.items() if line.min() != line.max())
-
-    @classmethod
-    def along(cls, axes: tuple[int, ...], stamps: Tensor) -> Rows:
-        rank = step_of(stamps) * (_LAST_SAMPLE + 1) - sample_of(stamps)
-        best = np.unravel_index(int(rank.argmax()), stamps.shape)
-        index = (int(at) if axis in axes else slice(None) for axis, at in enumerate(best))
-        return cls(axes, stamps, tuple(index))
-
-    @classmethod
-    @lru_cache(64)
-    def at(cls, step: int, axis: int, samples: int, rank: int) -> Rows:
-        """Those of one step, with the samples on that axis."""
-        sizes = [samples if each == axis else 1 for each in range(rank)]
-        return cls.along((axis,), stamp(torch.tensor(step), torch.arange(samples)).reshape(sizes))
-
-
-@dataclass(frozen=True)
 class Operand:
     """One row of a tensor: its elements' shadows, and the values of those that have none."""
 
@@ -240,7 +167,7 @@ class Operand:
         if not any(self.shadow.stride()) and not self.shadow.numpy().flat[:1].any():
             return []
         flat = self.shadow.flatten().numpy()
-        sources = flat >> _STEP_AT
+        sources = flat >> STEP_AT
         found = []
         for source in np.unique(sources[flat != 0]).tolist():
             number, step = divmod(source, MAX_STEPS)
@@ -390,7 +317,7 @@ class Tape:
             for axis in range(shadows[0].ndim)
             if any(self._runs_over_rows(shadow, axis) for shadow in shadows)
         )
-        stamps = torch.stack(shadows) & ((1 << _CALL_AT) - MAX_FEATURES)
+        stamps = torch.stack(shadows) & ((1 << CALL_AT) - MAX_FEATURES)
         others = [0, *(1 + axis for axis in range(shadows[0].ndim) if axis not in axes)]
         return Rows.along(axes, stamps.amax(others, keepdim=True)[0])
 
@@ -424,10 +351,10 @@ class Tape:
         return Operand(self, shadow, values, rows.step)
 
     def call_of(self, shadow: int) -> Call:
-        return self.calls[(shadow >> _CALL_AT) - 1]
+        return self.calls[(shadow >> CALL_AT) - 1]
 
     def makers(self, tensor: Tensor) -> list[Call]:
-        numbers = (self.shadow(tensor) >> _CALL_AT).unique().tolist()
+        numbers = (self.shadow(tensor) >> CALL_AT).unique().tolist()
         return [self.calls[number - 1] for number in numbers if number]
 
     def whole(self, tensor: Tensor) -> Operand:
@@ -447,7 +374,7 @@ class Tape:
             if call.reduced or not (call.is_neuron or call.has_fired):
                 call.staged = bool(call.stage) or any(each.staged for each in parents)
             call.span = 0 if call.is_neuron else max(each.span for each in call.operands)
-        shadow = torch.full(result.shape, call.number << _CALL_AT)
+        shadow = torch.full(result.shape, call.number << CALL_AT)
         if rows := call.rows:
             sizes = [1 if axis in rows.axes else size for axis, size in enumerate(result.shape)]
             call.size = math.prod(sizes)

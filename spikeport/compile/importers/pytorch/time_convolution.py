@@ -9,7 +9,8 @@ from torch import Tensor
 from torch.nn import functional
 
 from spikeport.compile.importers.circuit import Signal
-from spikeport.compile.importers.pytorch.tape import Call, Rows, Tape, as_numpy, step_of
+from spikeport.compile.importers.pytorch.rows import Rows, step_of
+from spikeport.compile.importers.pytorch.tape import Call, Tape, as_numpy
 from spikeport.graph import Dense, Sparse, linear
 from spikeport.support.errors import ModelError
 

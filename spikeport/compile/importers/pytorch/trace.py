@@ -5,12 +5,11 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, NoReturn
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
 from spikeport.compile.importers.circuit import Circuit, LayerError, Signal, blaming
-from spikeport.compile.importers.max_pooling import max_pool, with_pools_fused
+from spikeport.compile.importers.max_pooling import with_pools_fused
 from spikeport.compile.importers.pytorch import cells
 from spikeport.compile.importers.pytorch.activity import Activity
 from spikeport.compile.importers.pytorch.answer import Answer, choose_answer
@@ -20,7 +19,9 @@ from spikeport.compile.importers.pytorch.equations.layers import Layers
 from spikeport.compile.importers.pytorch.names import tensors_in
 from spikeport.compile.importers.pytorch.naming import names_for, new_name, rename
 from spikeport.compile.importers.pytorch.operations import Operations
+from spikeport.compile.importers.pytorch.pools import Pools
 from spikeport.compile.importers.pytorch.recorder import Recorder
+from spikeport.compile.importers.pytorch.rows import Rows, sample_of, stamp, step_of
 from spikeport.compile.importers.pytorch.run import (
     Convention,
     Subject,
@@ -31,26 +32,15 @@ from spikeport.compile.importers.pytorch.run import (
     returned_tensors,
 )
 from spikeport.compile.importers.pytorch.stages import refuse_endless_delay
-from spikeport.compile.importers.pytorch.tape import (
-    Call,
-    Operand,
-    Rows,
-    Tape,
-    as_numpy,
-    sample_of,
-    stamp,
-    step_of,
-)
+from spikeport.compile.importers.pytorch.tape import Call, Operand, Tape, as_numpy
 from spikeport.compile.importers.pytorch.taps import Tap
 from spikeport.compile.importers.recognition import recognized
 from spikeport.graph import (
-    Convolution,
     FloatNeurons,
     GeneralPopulation,
     Input,
     Network,
     Population,
-    linear,
 )
 from spikeport.support.errors import ModelError
 
@@ -95,17 +85,16 @@ class Tracer:
         self.subject, self.activity = Subject.of(module), activity
         held = convention == "held_frame"
         self.tape = Tape(activity.steps, holds_frames=held)
-        self.operations = Operations(self.tape, self._largest_of)
+        self.circuit = Circuit(port)
+        self.operations = Operations(self.tape, Pools(self.circuit, self._sends).largest_of)
         self.traced = Layers(self.tape)
         elementwise = Elementwise(self.tape, len(inputs), self.traced.signal)
         self.recorder = Recorder(self.operations, elementwise, activity.schedules, port.graded)
         self.taps: dict[str, Tap] = {}
-        self.circuit = Circuit(port)
         self.calls: Counter[nn.Module] = Counter()
         self.layers: dict[str, _Layer] = {}
         self.tampered: set[str] = set()
         self.needed: list[str] = []
-        self.pools: dict[Any, Signal] = {}
         self.notes: list[str] = []
 
         inputs = inputs.clone()
@@ -312,42 +301,8 @@ class Tracer:
             population = _population(name, layer, parameters)
             self.circuit.add_to_ports(population, dict(zip(cell.ports, drives, strict=True)))
 
-    def _largest_of(
-        self, where: str, signal: Signal, windows: Convolution, shape: tuple[int, ...]
-    ) -> Signal:
-        """A max pooling. That of spikes is whether any of them fired."""
-        if not signal.terms:
-            raise ModelError("nothing that it receives can be traced back to the input.")
-        term, *others = signal.terms
-        is_plain = not (others or signal.constant.any())
-        gain = linear.channel_gain(term.weights, signal.shape) if term.weights else None
-        if is_plain and gain is not None and np.all(gain > 0) and self._sends(term.source):
-            unscaled = replace(signal, terms=(replace(term, weights=None),))
-            heights = gain.reshape(-1, *(1,) * (len(shape) - 1))
-            return self._largest_of(where, unscaled, windows, shape).scaled(heights)
-        sends = self._sends(term.source) if is_plain and not term.weights else None
-        if (
-            others
-            and not signal.constant.any()
-            and all(self._sends(x.source) and not x.weights for x in signal.terms)
-        ):
-            sends = "counts"
-        geometry = windows.values.shape, windows.stride, windows.padding, windows.dilation
-        key = (signal.terms if sends else object()), *geometry
-        if key not in self.pools:
-            name = f"{term.source if sends and not others else where}.max_pool"
-            while name in self.circuit.populations:
-                name += "_"
-            if sends == "spikes":
-                population = Population(name, shape, threshold=0.5, voltage_keep=0)
-                self.circuit.add(population, signal.through(windows, shape))
-            else:
-                self.circuit.add_to_ports(*max_pool(name, signal, windows, shape, bool(sends)))
-            self.pools[key] = Signal.of(name, shape)
-        return self.pools[key]
-
     def _sends(self, source: str) -> str | None:
-        """ "spikes" or "counts", if it is one of those."""
+        """What a layer sends, if that is spikes or counts."""
         if layer := self.layers.get(source):
             most = layer.cell.most_spikes if layer.sends == "output" else 0
             return {0: None, 1: "spikes"}.get(most, "counts")

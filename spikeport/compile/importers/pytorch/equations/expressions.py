@@ -156,7 +156,7 @@ class Graph:
         """It matters only if a layer depends on it. A surrogate's smooth part cancels before."""
         shape = max((each.shape for each in operands), default=())
         return self.node(
-            (problem, operands),
+            (problem, operands or object()),
             "refused",
             operands=operands,
             problem=problem,

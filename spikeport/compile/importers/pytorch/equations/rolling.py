@@ -54,10 +54,10 @@ class Roller:
         if call not in self._known:
             formula = _formula(call)
             first_new = len(self.graph.nodes)
-            given = {id(each): self._of_row(each) for each in formula.operands}
             if problem := _problem_among(visits):
-                result = self.graph.refused(problem, *given.values())
+                result = self.graph.refused(problem)
             else:
+                given = {id(each): self._of_row(each) for each in formula.operands}
                 for place, table in (formula.by_step or _settings_by_step(visits)).items():
                     given[id(formula.operands[place])] = self._scheduled(table)
                 self._note_first_step(_formula(visits[0]), formula, given)
