@@ -1,5 +1,6 @@
 """What keeps deep networks within time and memory must not change their integers."""
 
+import itertools
 import json
 from dataclasses import replace
 
@@ -9,6 +10,7 @@ import pytest
 import spikeport as sp
 from hw_tests.random_programs import random_case
 from spikeport.compile.exporters import lava_kernels
+from spikeport.compile.quantize import statistics
 from spikeport.graph import Convolution, Dense, Input, IntegerPopulation, Population, Projection
 from spikeport.references import brian
 from spikeport.support import progress
@@ -80,3 +82,30 @@ def test_only_a_long_call_on_a_terminal_shows_progress(
     monkeypatch.setattr("sys.stderr.isatty", lambda: terminal)
     sp.quantize(two_layers())
     assert ("Quantizing b (2 of 2" in capsys.readouterr().err) == shown
+
+
+def test_a_chaotic_model_is_refused_as_such():
+    rng = np.random.default_rng(0)
+    names = ["in", *(f"layer{number}" for number in range(12))]
+    projections = tuple(
+        Projection(*pair, Dense(rng.normal(0, 1, (256, 256)))) for pair in itertools.pairwise(names)
+    )
+    layers = tuple(Population(name, (256,), voltage_keep=0.5) for name in names[1:])
+    network = sp.Network(Input("in", (256,)), layers, projections, names[-1])
+    inputs = rng.random((15, 8, 256)) < 0.3
+    with pytest.raises(sp.SpikeportError, match="That model is chaotic"):
+        sp.quantize(network, inputs)
+
+
+def test_weights_fitted_in_narrow_blocks_still_beat_the_nearest(monkeypatch):
+    monkeypatch.setattr(statistics, "_BLOCK_WIDTHS", (16,))
+    rng = np.random.default_rng(0)
+    kernel = Convolution(rng.normal(0.03, 0.2, (8, 5, 3, 3)), (10, 8, 8), (6, 6), groups=2)
+    layer = Population("a", (8, 6, 6), voltage_keep=0.8)
+    network = sp.Network(Input("in", (10, 8, 8)), (layer,), (Projection("in", "a", kernel),), "a")
+    known, fresh = rng.random((2, 32, 20, 10, 8, 8)) < rng.uniform(0, 0.5, (2, 32, 1, 1, 1, 1))
+    fitted, nearest = (
+        1 - sp.compare(network, sp.quantize(network, data, 3, check=False), fresh).layers[0].agreement
+        for data in (known, None)
+    )
+    assert fitted < 0.7 * nearest
