@@ -55,6 +55,14 @@ def test_lava_gets_conv_where_that_is_exact(tmp_path, monkeypatch, most, otherwi
     assert all(verification.spikes.values())
 
 
+def test_lavas_conv_takes_wide_images_and_many_channels():
+    rng = np.random.default_rng(0)
+    kernel = Convolution(rng.integers(-99, 99, (130, 1, 1, 2)), (1, 1, 130), (1, 129))
+    layers = (IntegerPopulation("a", kernel.output_shape, threshold=50),)
+    program = sp.Program(Input("in", (1, 1, 130)), layers, (Projection("in", "a", kernel),), "a")
+    assert sp.verify(program, rng.random((1, 3, 1, 1, 130)) < 0.5, "lava").ok
+
+
 @pytest.mark.parametrize("case", [residual_program(), random_case(3, "anything")])
 def test_brian2_agrees_a_few_neurons_at_a_time(monkeypatch, case):
     program, inputs = case
@@ -85,12 +93,16 @@ def test_only_a_long_call_on_a_terminal_shows_progress(
 
 
 def test_a_chaotic_model_is_refused_as_such():
+    def balanced(weights):
+        return weights - weights.mean(axis=1, keepdims=True)
+
     rng = np.random.default_rng(0)
-    names = ["in", *(f"layer{number}" for number in range(12))]
+    names = ["in", *(f"layer{number}" for number in range(24))]
     projections = tuple(
-        Projection(*pair, Dense(rng.normal(0, 1, (256, 256)))) for pair in itertools.pairwise(names)
+        Projection(*pair, Dense(balanced(rng.normal(0, 1, (256, 256)))))
+        for pair in itertools.pairwise(names)
     )
-    layers = tuple(Population(name, (256,), voltage_keep=0.5) for name in names[1:])
+    layers = tuple(Population(name, (256,), threshold=1, voltage_keep=0) for name in names[1:])
     network = sp.Network(Input("in", (256,)), layers, projections, names[-1])
     inputs = rng.random((15, 8, 256)) < 0.3
     with pytest.raises(sp.SpikeportError, match="That model is chaotic"):
@@ -105,7 +117,8 @@ def test_weights_fitted_in_narrow_blocks_still_beat_the_nearest(monkeypatch):
     network = sp.Network(Input("in", (10, 8, 8)), (layer,), (Projection("in", "a", kernel),), "a")
     known, fresh = rng.random((2, 32, 20, 10, 8, 8)) < rng.uniform(0, 0.5, (2, 32, 1, 1, 1, 1))
     fitted, nearest = (
-        1 - sp.compare(network, sp.quantize(network, data, 3, check=False), fresh).layers[0].agreement
+        1
+        - sp.compare(network, sp.quantize(network, data, 3, check=False), fresh).layers[0].agreement
         for data in (known, None)
     )
     assert fitted < 0.7 * nearest

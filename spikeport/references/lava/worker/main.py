@@ -35,6 +35,17 @@ def import_lava() -> None:
     port.get_transform_func_fwd = lambda self: operator.methodcaller("reshape", self.shape)
 
 
+def widen_conv_geometry() -> None:
+    """Conv keeps it in bytes. From numpy 2 on, those overflow beside a size of 128 or more."""
+    if utils := sys.modules.get("lava.proc.conv.utils"):
+        conv = utils.conv
+
+        def widened(values: np.ndarray, kernel: np.ndarray, *geometry: Any) -> Any:
+            return conv(values, kernel, *(each.tolist() for each in geometry))
+
+        mock.patch.object(utils, "conv", widened).start()
+
+
 def end_everything() -> None:
     os.killpg(0, signal.SIGTERM)
 
@@ -118,6 +129,7 @@ def main(folder: Path, lava_folders: list[str]) -> None:
     sys.path[:0] = [str(folder / "package"), *lava_folders]
     import_lava()
     model = importlib.import_module("model").Model()
+    widen_conv_geometry()
 
     inputs = np.load(folder / "inputs.npy")
     samples, steps, _ = inputs.shape
