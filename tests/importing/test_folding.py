@@ -10,7 +10,8 @@ from torch import nn
 import spikeport as sp
 from benchmarks.deep_models import EachStep
 from hw_tests.random_programs import random_convolution
-from spikeport.graph import Convolution, Dense, Sparse, linear
+from spikeport.compile.importers.circuit import Circuit, Signal
+from spikeport.graph import Convolution, Dense, Input, Population, Sparse, linear
 from spikeport.train import LIF
 from tests.importing.helpers import Model, spikes
 from tests.reference import matrix_of
@@ -111,3 +112,16 @@ def test_membrane_shortcuts_take_each_kernel_once(monkeypatch):
     network = compiled_without_expanding(module, monkeypatch, moved_spikes=0.11)
     # The stem's second kernel has two readers.
     assert sum(isinstance(each.weights, Convolution) for each in network.projections) == 8
+
+
+@pytest.mark.parametrize(("delay", "relays"), [(0, ["first.relay"]), (1, [])])
+def test_a_shared_sum_gets_a_relay_unless_it_is_in_a_loop(delay, relays):
+    rng = np.random.default_rng(0)
+    one, other = (Dense(rng.normal(size=(64, 64))) for _ in range(2))
+    circuit = Circuit(Input("in", (64,)))
+    port, first = Signal.of("in", (64,)), Signal.of("first", (64,))
+    shared = port.through(one, (64,)) + (first if delay else port).through(other, (64,))
+    circuit.add(Population("first", (64,)), shared.delayed(delay))
+    circuit.add(Population("second", (64,)), shared + first)
+    network = circuit.network("second", None, [])
+    assert [name for name in network.nodes if "relay" in name] == relays
