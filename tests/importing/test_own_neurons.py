@@ -190,6 +190,17 @@ def test_a_step_gets_its_first_state_from_the_module():
     assert_same_answer(network, lambda x: Stepping(lif, 0.7)(x * 0.45), spikes(4, 9, 6))
 
 
+def test_a_chaotic_neuron_is_not_refused_for_its_rounding():
+    def step(x, state, t):
+        v, u = state
+        v = v + (0.04 * v * v + 5 * v + 140 - u + 10 * x)
+        fired = above(v, 30)
+        return fired, (v.masked_fill(v > 30, -56), u + 0.2 * (2 * v - u) - 16 * fired)
+
+    net = strong(nn.Sequential(nn.Linear(30, 128), Stepping(step, (-65.0, -99.0))))
+    assert_same_answer(sp.from_torch(net, spikes(2, 80, 30)), net, spikes(2, 6, 30))
+
+
 def test_states_may_share_one_tensor():
     net = between_layers(Stepping(stacked, lambda x: torch.zeros(*x.shape, 2)))
     assert_same_answer(sp.from_torch(net, spikes(2, 6, 6)), net, spikes(4, 40, 6))

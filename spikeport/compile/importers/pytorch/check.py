@@ -11,7 +11,7 @@ import numpy as np
 from spikeport.compile.importers.circuit import CLOCK, LayerError
 from spikeport.compile.importers.pytorch.activity import Activity
 from spikeport.compile.importers.pytorch.answer import Place
-from spikeport.graph import FloatNeurons, Network
+from spikeport.graph import FloatNeurons, GeneralPopulation, Network
 from spikeport.neuro_sim.layerwise import respond, step_values, sums_of
 from spikeport.neuro_sim.run import run
 
@@ -72,7 +72,9 @@ def _unsteady(population: FloatNeurons, sums: np.ndarray, ours: np.ndarray) -> n
     nudge = _NUDGE * np.abs(sums).max(axis=1, keepdims=True)
     noise = np.random.default_rng(0).choice([-1, 1], sums.shape)
     changed = np.zeros(ours.shape, bool)
-    for direction in (1, -1, noise, -noise):
+    # Equations of its own may round terms that are far larger than a neuron's input.
+    harder = (10 * noise, -10 * noise) if isinstance(population, GeneralPopulation) else ()
+    for direction in (1, -1, noise, -noise, *harder):
         other = respond(population, (sums + direction * nudge).astype(np.float32)).output
         changed |= _differences(population, other.reshape(ours.shape), ours)
     return np.logical_or.accumulate(changed, axis=1)
