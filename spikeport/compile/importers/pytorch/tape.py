@@ -322,6 +322,10 @@ class Tape:
         return Rows.along(axes, stamps.amax(others, keepdim=True)[0])
 
     def _runs_over_rows(self, shadow: Tensor, axis: int) -> bool:
+        # One line shows most axes of features for what they are, and spares a pass over it all.
+        line = shadow.movedim(axis, -1)[(slice(-1, None),) * (shadow.ndim - 1)]
+        if line.all() and ((line ^ line[..., :1]) & (MAX_FEATURES - 1)).any():
+            return False
         size = shadow.shape[axis] - 1
         before, after = shadow.narrow(axis, 0, size), shadow.narrow(axis, 1, size)
         changes = (before ^ after)[(before != 0) & (after != 0)]
