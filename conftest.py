@@ -1,5 +1,6 @@
 import json
 import os
+import signal
 import sys
 from pathlib import Path
 from types import ModuleType, SimpleNamespace
@@ -19,6 +20,8 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 os.environ.setdefault("OMP_NUM_THREADS", "1")  # the suite runs a test on each core
+# A shell's background job ignores Ctrl-C, and some tests would then never end.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(scope="session")

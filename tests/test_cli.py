@@ -82,7 +82,7 @@ def test_a_mismatch_exits_1(cli, folder, monkeypatch):
         ("run model.spk labels.npz", "a class number for each of the 3 samples"),
         ("run model.spk missing.npy", "missing.npy: no such file"),
         ("run cut.spk data.npy", "cut.spk is cut off"),
-        ("run model.spk data.npy --backend loihi", "Choose from: engine, brian2, lava"),
+        ("run model.spk data.npy --backend loihi", "Choose from: engine, torch, brian2"),
         ("compile odd.nir", "izh: a Izhikevich node is not supported"),
         ("compile cut.nir", "cut.nir is cut off"),
         ("compile model.spk", "Program already"),
