@@ -21,6 +21,7 @@ lint: .venv/.dev
 	$(BIN)/lint-imports
 
 benchmarks: .venv/.dev
+	$(PIP) --no-warn-conflicts --editable '.[peers]'
 	$(BIN)/python -m benchmarks
 
 .venv/.runtime: pyproject.toml constraints.txt

@@ -1,6 +1,7 @@
 """Time spikeport and its peers in turn. A full run rewrites the table and the plot in docs/."""
 
 import argparse
+import itertools
 from pathlib import Path
 
 from matplotlib.figure import Figure
@@ -22,7 +23,7 @@ def plot(rows: list[Row], path: Path) -> None:
     figure = Figure((8, 1 + 0.28 * len(rows)), layout="constrained")
     axes = figure.subplots()
     peers = dict.fromkeys(name for row in rows for name in row.ratios if name != TWO)
-    for peer, marker in zip(peers, "osD^v<>PXph*d", strict=False):
+    for peer, marker in zip(peers, itertools.cycle("osD^v<>PXph*d"), strict=False):
         points = [(row.ratios[peer], at) for at, row in enumerate(rows) if peer in row.ratios]
         axes.plot(*zip(*points, strict=True), marker, label=peer)
     axes.set(xscale="log", xlim=(1, None), xlabel="The peer's time over spikeport's")

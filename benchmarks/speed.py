@@ -3,6 +3,7 @@
 import statistics
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +11,7 @@ import numpy as np
 import torch
 
 import spikeport as sp
-from benchmarks import deep, energy, more_peers, peers, training
+from benchmarks import deep, energy, jax_peers, more_peers, peers, training
 from benchmarks.timing import race, seconds
 from benchmarks.workloads import WORKLOADS, Workload
 
@@ -23,6 +24,9 @@ _INT8_PEERS = {"onnxruntime int8": peers.onnxruntime_int8}
 # Without VNNI, torch multiplies int8 matrices in a plain loop, twenty times slower than floats.
 if torch.cpu._is_vnni_supported():
     _INT8_PEERS["torch int8"] = peers.torch_int8
+_JAX_PEERS = {
+    f"JAX {dtype}": partial(jax_peers.scanned, dtype=dtype) for dtype in ("float32", "bfloat16")
+}
 _STREAMED_STEPS = 1000
 
 
@@ -48,12 +52,16 @@ def _check_alike(name: str, theirs: float, ours: float) -> None:
         raise SystemExit(f"{name} fires {theirs:,.0f} spikes where we fire {ours:,.0f}.")
 
 
+def _spikes_in(sent: Any) -> int:
+    return sum(map(_spikes_in, sent)) if isinstance(sent, list) else int((sent != 0).sum())
+
+
 def _batch(case: str, workload: Workload, rivals: dict[str, peers.Job]) -> Row:
     program, inputs = workload.program, workload.inputs
     if not sp.verify(program, inputs[:1, :40], "brian2").ok:
         raise SystemExit(f"{case}: the engine differs from Brian2.")
     for name, job in rivals.items():
-        _check_alike(name, float(job().sum()), sp.simulate(program, inputs).output.sum())
+        _check_alike(name, _spikes_in(job()), sp.simulate(program, inputs).output.sum())
     return _race(case, workload, rivals)
 
 
@@ -71,6 +79,7 @@ def batches(samples: Path | None) -> Iterator[Row]:
         if not case.startswith("W4"):
             workload = build()
             rivals = _TORCH_PEERS | ({} if case.startswith(("W3", "W1 analog")) else _INT8_PEERS)
+            rivals |= {} if case.startswith("W3") else _JAX_PEERS
             yield _batch(case, workload, {name: peer(workload) for name, peer in rivals.items()})
     if samples:
         path = samples / "nir" / "cnn_sinabs.nir"
@@ -99,15 +108,19 @@ def deep_networks(samples: Path | None) -> Iterator[Row]:
             for name, peer in (("SpikingJelly", deep.spikingjelly), ("torch", deep.hand_written))
             for label, dtype in (("float32", torch.float32), ("bfloat16", torch.bfloat16))
         }
+        rivals |= {name: peer(workload) for name, peer in _JAX_PEERS.items()}
         ours = sum(each.spikes for each in sp.simulate(program, inputs).counts.values())
         for name, job in rivals.items():
-            _check_alike(name, sum(float(each.count_nonzero()) for each in job()), ours)
+            _check_alike(name, _spikes_in(job()), ours)
         yield _race(case, workload, rivals)
 
 
 def sparse(samples: Path | None) -> Iterator[Row]:
     workloads = {case: WORKLOADS[case]() for case in WORKLOADS if case.startswith("W4")}
-    rows = [_batch(case, workload, {}) for case, workload in workloads.items()]
+    rows = [
+        _batch(case, workload, {"brainevent": jax_peers.scanned(workload)})
+        for case, workload in workloads.items()
+    ]
     for row, workload in zip(rows, workloads.values(), strict=True):
         standalone = more_peers.brian2_standalone(workload)
 
