@@ -9,6 +9,7 @@ os.environ["PJRT_NPROC"] = "1"  # read once, when JAX starts its threads
 import brainevent
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from benchmarks.peers import KEEP, Job
 from benchmarks.workloads import Workload
@@ -50,7 +51,7 @@ def scanned(workload: Workload, dtype: str = "float32") -> Job:
     """The job gives the output's spikes, or every layer's if the input is a held image."""
     program, held = workload.program, workload.program.input.held
     functions, weights = zip(*(_synapses(each, dtype) for each in program.projections), strict=True)
-    inputs = jnp.asarray(workload.inputs, dtype)
+    inputs = jnp.asarray(workload.inputs * np.float32(program.input.scale), dtype)
     inputs = inputs[:, 0].transpose(0, 2, 3, 1) if held else inputs.swapaxes(0, 1)
     at_rest = {
         each.name: jnp.zeros((len(workload.inputs), *each.shape[1:], each.shape[0]), dtype)
